@@ -39,6 +39,13 @@ def folder(kind: str) -> Path:
     return path
 
 
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A temporary folder on the cache's disk. If the process is killed, a later trim finds it by its name."""
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder("jobs")) as name:
+        yield Path(name)
+
+
 def most_bytes() -> float:
     """The size to which a command trims the cache before it starts, here and on a board."""
     given = os.environ.get("TRTQ_CACHE_GB") or _USUAL_GB

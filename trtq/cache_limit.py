@@ -14,12 +14,17 @@ _OUR_FOLDERS = (
     "device/engines",
     "exports",
     "fp16",
+    "headroom",
+    "jobs",
     "pieces",
     "plans",
     "ranges",
     "recipes",
+    "references",
     "samples-[0-9]",
+    "sources",
     "statistics",
+    "timings",
 )
 _held: dict[Path, int] = {}
 

@@ -30,6 +30,26 @@ def test_what_was_used_longest_ago_goes_and_nothing_of_anothers(monkeypatch):
     assert list(export.parent.parent.iterdir()) == foreign[:1]
 
 
+@pytest.mark.parametrize("kind", ["headroom", "references", "sources", "timings"])
+def test_each_kind_of_work_is_trimmed(monkeypatch, kind):
+    monkeypatch.setenv("TRTQ_CACHE_GB", "0")
+    path = stored(f"{kind}/{cache.digest()}.pt", 0)
+    cache.folder(kind)
+    assert not path.exists()
+
+
+def test_what_a_killed_command_left_is_trimmed(monkeypatch):
+    monkeypatch.setenv("TRTQ_CACHE_GB", "0")
+    killed = (
+        "import os; from trtq import cache\n"
+        "with cache.scratch() as folder: (folder / 'model.onnx').write_text('weights'); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", killed], check=True)
+    (left,) = Path(os.environ["TRTQ_CACHE"], "jobs").iterdir()
+    cache.folder("jobs")
+    assert not left.exists()
+
+
 def test_nothing_goes_while_a_command_runs(monkeypatch):
     monkeypatch.setenv("TRTQ_CACHE_GB", "0")
     cache.folder("recipes")

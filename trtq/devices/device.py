@@ -6,7 +6,6 @@ import json
 import logging
 import shutil
 import signal
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -117,8 +116,8 @@ class Device:
         return self._transport.send(folder, sorted(path.name for path in folder.glob("*")))
 
     def _perform(self, verb: str, outputs: Path | None = None, **arguments: Any) -> Any:
-        with tempfile.TemporaryDirectory(dir=cache.folder("jobs")) as scratch:
-            job, result = Path(scratch, "job"), Path(scratch, "result")
+        with cache.scratch() as scratch:
+            job, result = scratch / "job", scratch / "result"
             job.mkdir()
             result.mkdir()
             request = {"format": jobs.FORMAT, "verb": verb, "arguments": arguments}

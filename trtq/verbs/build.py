@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import tempfile
 from contextlib import ExitStack
 from dataclasses import fields
 from pathlib import Path
@@ -62,9 +61,9 @@ def build(
 
         reports = []
         for url, target in targets.items():
-            with tempfile.TemporaryDirectory(dir=cache.folder("jobs")) as scratch:
+            with cache.scratch() as scratch:
                 fitter = Fitter(subject.graph, subject.inputs.split, target, settings)
-                bench = Bench(subject, devices[url], infos[url], fitter, Path(scratch))
+                bench = Bench(subject, devices[url], infos[url], fitter, scratch)
                 decision = Decision(bench, Choices.of(subject.graph, target, request.keep))
                 final = decision.follow(plan) if plan else decision.search()
 

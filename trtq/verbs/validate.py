@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import tempfile
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -55,7 +54,7 @@ def validate(
     given = _read_samples(inputs, references)
     if max_error is not None and not references and (inputs or not subject.terms):
         raise InputError("--max-error needs outputs to compare with. Give --inputs and --references.")
-    with open_device(device) as opened, tempfile.TemporaryDirectory(dir=cache.folder("jobs")) as scratch:
+    with open_device(device) as opened, cache.scratch() as scratch:
         info, engine = subject.load(opened, plugin)
         stored = subject.terms or result.Terms(info, engine, TimingSettings(), None, MAX_ERROR)
         notes = [f"Since the build, {change}." for change in differences(stored.device, info)]
@@ -65,7 +64,7 @@ def validate(
         terms = _given(
             stored, device=info, engine=engine, timing=pacing, target_ms=target_ms, max_error=max_error
         )
-        folder = Path(path) if subject.terms and not inputs else _write_samples(Path(scratch), engine, *given)
+        folder = Path(path) if subject.terms and not inputs else _write_samples(scratch, engine, *given)
         if not subject.terms and not inputs:
             notes.append(
                 "The inputs were made up. Give --inputs if the latency depends on them, as with NMS."
