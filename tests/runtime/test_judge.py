@@ -135,6 +135,13 @@ def test_other_outputs_are_not_taken_for_detectors(random):
         assert recognise({"y": output}) is None
 
 
+def test_boxes_are_decoded_with_the_concatenate_of_numpy_1_17(monkeypatch):
+    concatenate = np.concatenate
+    monkeypatch.setattr(np, "concatenate", lambda arrays, axis=0: concatenate(arrays, axis))
+    corners, _, _ = Detector("boxes").decode({"boxes": np.ones((1, 20, 6), np.float16)})
+    assert corners.dtype == np.float32
+
+
 def test_a_described_detector_with_two_outputs(random):
     rows = yolo(random, "v8").transpose(0, 2, 1)
     outputs = {"boxes": rows[..., :4] / 640, "scores": rows[..., 4:]}

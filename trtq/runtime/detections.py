@@ -33,12 +33,11 @@ class _Boxes(NamedTuple):
 class DetectionCount:
     def __init__(self, detector: Detector | None) -> None:
         self._detector = detector
-        self._described = detector is not None
         self._first_batch = True
         self._reference = self._kept = self._added = 0
 
     def add(self, reference: Mapping[str, np.ndarray], actual: Mapping[str, np.ndarray]) -> None:
-        if self._first_batch and not self._described:
+        if self._first_batch and not self._detector:
             self._detector = recognise(reference)
         self._first_batch = False
         if not self._detector:

@@ -76,7 +76,7 @@ class Detector(Value):
         if all(name in outputs and outputs[name].ndim == rank for name in names):
             parts = [np.moveaxis(outputs[name], -1 if self.layout == "rows" else 1, -1) for name in names]
             if parts[0].shape[:-1] == parts[-1].shape[:-1] and sum(p.shape[-1] for p in parts) >= least:
-                return np.concatenate(parts, axis=-1, dtype=np.float32)
+                return np.concatenate(parts, axis=-1).astype(np.float32, copy=False)
         shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in outputs.items())
         raise InputError(
             f"The detector's description needs {' and '.join(names)} with {rank} axes and {least} or more "
