@@ -135,8 +135,9 @@ def test_an_engine_from_elsewhere_says_so(use, device, stage, tmp_path):
         device.judge(engine, inputs, references)
 
 
-def test_a_plugin_is_loaded_to_build_and_again_to_run(use, device, stage, tmp_path):
+def test_a_plugin_is_loaded_to_build_and_again_to_run(use, device, stage, tmp_path, monkeypatch):
     use("10.3.0")
+    monkeypatch.chdir(tmp_path)
     library, loads = tmp_path / "plugin.so", tmp_path / "loads"
     source = f"""#include <stdio.h>
         __attribute__((constructor)) void note(void) {{
@@ -146,9 +147,12 @@ def test_a_plugin_is_loaded_to_build_and_again_to_run(use, device, stage, tmp_pa
         ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", library], input=source.encode(), check=True
     )
     path, inputs, references = stage(graphs.resnet(), graphs.images(2))
-    engine = device.build(path, replace(PLAIN, plugins=(str(library),)))
+    relative = replace(PLAIN, plugins=(library.name,))
+    engine = device.build(path, relative)
     assert device.judge(engine, inputs, references).error < 1e-5
     assert loads.read_text() == "xx"
+    device.load(Path(engine.path), relative)
+    assert loads.read_text() == "xxx"
     with pytest.raises(InputError, match="Cannot load the plugin"):
         device.build(path, replace(PLAIN, plugins=(str(path),)))
 

@@ -6,6 +6,7 @@ import json
 import logging
 import shutil
 import signal
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +50,9 @@ class Device:
     def build(self, onnx_path: Path, settings: BuildSettings) -> Engine:
         """Build an engine, or return the one that the device built before from the same content."""
         model, content = self._send_model(onnx_path)
-        store = self._transport.store
+        stored, store = self._located(settings), self._transport.store
         return Engine.from_dict(
-            self._perform("build", model=model, content=content, settings=settings.to_dict(), store=store)
+            self._perform("build", model=model, content=content, settings=stored, store=store)
         )
 
     def load(self, path: Path, settings: BuildSettings) -> Engine:
@@ -59,7 +60,7 @@ class Device:
         if settings.backend == ONNXRUNTIME:
             return self.build(path, settings)
         there = f"{self._transport.send(path.parent, [path.name])}/{path.name}"
-        return Engine.from_dict(self._perform("load", path=there, settings=settings.to_dict()))
+        return Engine.from_dict(self._perform("load", path=there, settings=self._located(settings)))
 
     def time(
         self, engine: Engine, inputs: Path, settings: TimingSettings, baseline: Engine | None = None
@@ -100,6 +101,9 @@ class Device:
         self._transport.fetch(engine.path, to)
         if sha256(to) != engine.sha256:
             raise DeviceError(f"{engine.path} has changed since it was built. Delete it and run again.")
+
+    def _located(self, settings: BuildSettings) -> dict[str, Any]:
+        return replace(settings, plugins=tuple(map(self._transport.locate, settings.plugins))).to_dict()
 
     def _send_model(self, path: Path) -> tuple[str, str]:
         """The model's path on the device, and a hash of it and its external data."""

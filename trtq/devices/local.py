@@ -21,6 +21,9 @@ class LocalTransport:
     def send(self, folder: Path, names: Sequence[str]) -> str:
         return str(folder.absolute())
 
+    def locate(self, path: str) -> str:
+        return str(Path(path).resolve()) if Path(path).is_file() else path
+
     def run(self, job: Path, result: Path) -> Exit:
         # The child imports what this process would, also from inside a .pyz.
         search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)

@@ -47,6 +47,9 @@ class SshTransport:
         key = self._send({_inside(name): folder / name for name in names})
         return f"{self._folders['sent']}/{key}"
 
+    def locate(self, path: str) -> str:
+        return path
+
     def run(self, job: Path, result: Path) -> Exit:
         request = (job / jobs.REQUEST).read_bytes()
         needed = [key for key in self._manifests if key == self._worker or key.encode() in request]

@@ -23,6 +23,9 @@ class Transport(Protocol):
     def send(self, folder: Path, names: Sequence[str]) -> str:
         """Return a folder on the device that holds these files of `folder`, under the same relative names."""
 
+    def locate(self, path: str) -> str:
+        """A file on the device that the user named, as the worker must name it from its own folder."""
+
     def run(self, job: Path, result: Path) -> Exit:
         """Run `python -m trtq.runtime JOB RESULT` on the device, and leave what it wrote in `result`.
 
