@@ -14,11 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from trtq.runtime import result
-from trtq.runtime.errors import DeviceError, InputError, TrtqError
+from trtq.runtime.errors import MISSED, DeviceError, InputError, TrtqError
 from trtq.runtime.validation.options import OPTIONS, check_options
 from trtq.runtime.values import ONNXRUNTIME, TENSORRT, TENSORRT_RTX
 
-MISSED = 3
 _ARCHIVE = Path(__file__).absolute().parent.parent
 
 

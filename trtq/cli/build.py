@@ -5,9 +5,10 @@ from typing import Any
 import click
 
 import trtq
-from trtq.cli.fit_options import fit_options
+from trtq.cli.fit_options import detector_option, effort_option, fit_options, keep_option
 from trtq.cli.input_options import input_options
-from trtq.cli.shared import MISSED, json_option, show, working
+from trtq.cli.shared import given, json_option, show, working
+from trtq.runtime.errors import MISSED
 from trtq.runtime.values import BACKENDS
 
 
@@ -24,7 +25,7 @@ from trtq.runtime.values import BACKENDS
 )
 @click.option("--metric", metavar="top1|FILE.py:FUNCTION", help="Judge by this score instead of the error.")
 @click.option("--max-drop", type=float, metavar="D", help="How far --metric may fall below FP32's.")
-@click.option("--detector", metavar="KEY=VALUE,...", help="The layout of a detector that is not recognised.")
+@detector_option
 @click.option("--percentile", type=float, metavar="P", help="Where the budget holds.  [default: 95]")
 @click.option(
     "--batch", type=int, metavar="N", help="Build for 1 to N, and hold the budget at N.  [default: 1]"
@@ -37,9 +38,7 @@ from trtq.runtime.values import BACKENDS
 )
 @click.option("--rate", type=float, metavar="HZ", help="Pace the timed runs as a camera would.")
 @click.option("--no-copies", is_flag=True, help="Leave copies to and from the GPU out of the latency.")
-@click.option(
-    "--effort", type=click.Choice(["fast", "full"]), help="fast takes no gradient steps.  [default: full]"
-)
+@effort_option
 @click.option("--search", type=click.Choice(["profile", "greedy"]), help="[default: profile]")
 @click.option(
     "--sensitivity",
@@ -49,9 +48,7 @@ from trtq.runtime.values import BACKENDS
 @click.option(
     "--max-builds", type=int, metavar="N", help="Builds in the search.  [default: 8; no limit for greedy]"
 )
-@click.option(
-    "--keep", multiple=True, metavar="PATTERN=fp16", help="Keep the matching layers in fp16 or fp32."
-)
+@keep_option
 @click.option("--backend", type=click.Choice(BACKENDS), help="[default: what the device calls for]")
 @click.option("--device", multiple=True, metavar="ssh://USER@BOARD", help="Build and time there. Repeatable.")
 @click.option("--arch", metavar="sm89", help="With --plan: build for this GPU without having it. Not timed.")
@@ -74,7 +71,7 @@ def build(model: str | None, as_json: bool, **options: Any) -> None:
     from trtq.report.build import render
 
     with working():
-        report = trtq.build(model, **{name: value for name, value in options.items() if value is not None})
+        report = trtq.build(model, **given(options))
     show(report, as_json, render)
     if report["met"] is False:
         raise SystemExit(MISSED)

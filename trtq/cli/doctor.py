@@ -3,8 +3,7 @@ from __future__ import annotations
 import click
 
 import trtq
-from trtq.cli.plain import show_plain
-from trtq.cli.shared import json_option, working
+from trtq.cli.shared import json_option, show, working
 from trtq.runtime.values import BACKENDS
 
 
@@ -18,6 +17,6 @@ def doctor(device: str | None, backend: str | None, as_json: bool) -> None:
 
     with working():
         report = trtq.doctor(device=device, backend=backend)
-    show_plain(report, as_json, render)
+    show(report, as_json, render)
     if not report["ready"]:
         raise SystemExit(trtq.DeviceError.exit_code)

@@ -1,4 +1,4 @@
-"""The options that say how INT8 layers are fitted and FP16 ones scaled."""
+"""The options that say how layers are lowered and judged, which several commands share."""
 
 from __future__ import annotations
 
@@ -15,6 +15,15 @@ ranges_option = click.option(
 )
 target_option = click.option(
     "--for", "target", metavar="TARGET", help="tensorrt-VERSION or tensorrt-rtx.  [default: tensorrt-10.3]"
+)
+effort_option = click.option(
+    "--effort", type=click.Choice(["fast", "full"]), help="fast takes no gradient steps.  [default: full]"
+)
+keep_option = click.option(
+    "--keep", multiple=True, metavar="PATTERN=fp16", help="Keep the matching layers in fp16 or fp32."
+)
+detector_option = click.option(
+    "--detector", metavar="KEY=VALUE,...", help="The layout of a detector that is not recognised."
 )
 
 _OPTIONS = (

@@ -7,7 +7,7 @@ import click
 import trtq
 from trtq.cli.fit_options import target_option
 from trtq.cli.input_options import calibration_options
-from trtq.cli.shared import json_option, show, working
+from trtq.cli.shared import given, json_option, show, working
 
 
 @click.command(short_help="Describe a model or a result folder.")
@@ -20,5 +20,5 @@ def inspect(model: str | None, as_json: bool, **options: Any) -> None:
     from trtq.report.inspect import render
 
     with working():
-        report = trtq.inspect(model, **{name: value for name, value in options.items() if value is not None})
+        report = trtq.inspect(model, **given(options))
     show(report, as_json, render)

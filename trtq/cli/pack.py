@@ -3,8 +3,7 @@ from __future__ import annotations
 import click
 
 import trtq
-from trtq.cli.plain import show_plain
-from trtq.cli.shared import json_option, working
+from trtq.cli.shared import json_option, show, working
 
 
 @click.command(short_help="Make one file that builds and validates a result on a board.")
@@ -17,4 +16,4 @@ def pack(folder: str, output: str, as_json: bool) -> None:
 
     with working():
         report = trtq.pack(folder, output=output)
-    show_plain(report, as_json, render)
+    show(report, as_json, render)

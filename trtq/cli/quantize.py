@@ -5,9 +5,10 @@ from typing import Any
 import click
 
 import trtq
-from trtq.cli.fit_options import fit_options, target_option
+from trtq.cli.fit_options import detector_option, effort_option, fit_options, keep_option, target_option
 from trtq.cli.input_options import input_options
-from trtq.cli.shared import MISSED, json_option, show, working
+from trtq.cli.shared import given, json_option, show, working
+from trtq.runtime.errors import MISSED
 
 
 @click.command(short_help="Write a quantized ONNX file, with no GPU needed.")
@@ -19,19 +20,15 @@ from trtq.cli.shared import MISSED, json_option, show, working
     type=click.Choice(["fp16", "fp32"]),
     help="The type of all else.  [default: fp16]",
 )
-@click.option(
-    "--effort", type=click.Choice(["fast", "full"]), help="fast takes no gradient steps.  [default: full]"
-)
+@effort_option
 @click.option("--all-layers", is_flag=True, help="Quantize every weighted layer, with no error limit.")
 @target_option
 @click.option("--plan", metavar="FILE", help="Take the precisions from this plan.json.")
 @click.option(
     "--max-error", type=float, metavar="E", help="Limit on each output's relative error.  [default: 0.2]"
 )
-@click.option(
-    "--keep", multiple=True, metavar="PATTERN=fp16", help="Keep the matching layers in fp16 or fp32."
-)
-@click.option("--detector", metavar="KEY=VALUE,...", help="The layout of a detector that is not recognised.")
+@keep_option
+@detector_option
 @input_options
 @fit_options
 @json_option
@@ -44,7 +41,7 @@ def quantize(model: str | None, as_json: bool, **options: Any) -> None:
     from trtq.report.quantize import render
 
     with working():
-        report = trtq.quantize(model, **{name: value for name, value in options.items() if value is not None})
+        report = trtq.quantize(model, **given(options))
     show(report, as_json, render)
     if not report["within_limit"]:
         raise SystemExit(MISSED)

@@ -11,8 +11,6 @@ import click
 
 import trtq
 
-MISSED = 3
-
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report alone, as JSON.")
 
 
@@ -47,12 +45,19 @@ def working() -> Iterator[None]:
         logger.removeHandler(handler)
 
 
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """Without those that were left out, so that the verb's own defaults apply."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def show(report: dict[str, Any], as_json: bool, render: Callable[[dict[str, Any]], Any]) -> None:
-    """Print a verb's report on stdout. `render` turns it into something that rich can print."""
-    if as_json:
-        click.echo(json.dumps(report, indent=2))
+    """Print a verb's report on stdout. `render` turns it into text, or into something that rich can print."""
+    shown = json.dumps(report, indent=2) if as_json else render(report)
+    if isinstance(shown, str):
+        # rich would break its lines, and a path or a command in them could not be copied.
+        click.echo(shown)
         return
     from rich.console import Console
 
     # Names come from the user's model, so nothing is read as markup.
-    Console(markup=False, emoji=False, highlight=False).print(render(report))
+    Console(markup=False, emoji=False, highlight=False).print(shown)

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 import trtq
-from trtq.cli.plain import show_plain
-from trtq.cli.shared import MISSED, json_option, working
+from trtq.cli.shared import json_option, show, working
+from trtq.runtime.errors import MISSED
 from trtq.runtime.validation.options import OPTIONS
 from trtq.runtime.values import BACKENDS
 
@@ -31,6 +31,6 @@ def validate(path: str, as_json: bool, **options: Any) -> None:
 
     with working():
         report = trtq.validate(path, **options)
-    show_plain(report, as_json, render)
+    show(report, as_json, render)
     if report["met"] is False:
         raise SystemExit(MISSED)

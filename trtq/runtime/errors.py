@@ -1,5 +1,7 @@
 """Failures that a user can act on. Each message names the cause and the remedy."""
 
+MISSED = 3  # the exit code of a run that worked, but missed its budget or its error limit
+
 
 class TrtqError(Exception):
     exit_code = 1
