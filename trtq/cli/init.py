@@ -3,7 +3,7 @@ from __future__ import annotations
 import click
 
 import trtq
-from trtq.cli.input_options import CONFIG
+from trtq.cli.config import CONFIG
 from trtq.cli.shared import json_option, show, working
 
 
