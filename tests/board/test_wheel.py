@@ -22,6 +22,7 @@ def installed(tmp_path_factory):
     )
     assert built.returncode == 0, built.stderr
     (wheel,) = scratch.glob("*.whl")
+    (scratch / "model.onnx").touch()
     site = scratch / "site"
     pip = rig.run(
         python, "-m", "pip", "install", "--no-deps", "--no-index", "--no-compile", "-t", site, wheel

@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import click
@@ -6,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.inputs.support import model_taking
-from trtq import Preprocess
+from trtq import Preprocess, read_config
 from trtq.cli import main
 from trtq.cli.input_options import input_options
 
@@ -53,6 +55,7 @@ def test_the_file_fills_in_and_the_command_line_wins():
         'mean = [0.5, 0.4, 0.3]\r\nsize = [48, 64]\r\nshape = { tokens = "8..16" }\r\n'
         '[build]\r\noutput = "out"\r\n'
     )
+    Path("m.onnx").touch()
     assert options_of("build", "--calib", "x.npz", "--std", "2", config=config) == {
         "model": "m.onnx",
         "calib": "x.npz",
@@ -66,6 +69,15 @@ def test_the_file_fills_in_and_the_command_line_wins():
     }
     received = options_of("quantize")
     assert (received["target"], received["output"]) == ("tensorrt-rtx", None)
+
+
+def test_a_mistyped_model_is_refused_before_torch_is_imported():
+    Path("model.onnx").touch()
+    command = [sys.executable, "-X", "importtime", "-m", "trtq", "build", "modle.onnx", "--target-ms", "10"]
+    ran = subprocess.run(command, capture_output=True, text=True)
+    assert ran.returncode == 2
+    assert "modle.onnx does not exist. Did you mean 'model.onnx'?" in ran.stderr
+    assert "torch" not in ran.stderr
 
 
 def test_a_budget_replaces_one_of_another_kind():
@@ -86,7 +98,7 @@ def test_a_budget_replaces_one_of_another_kind():
 def test_paths_start_from_the_file(written, expected):
     Path("project/saved").mkdir(parents=True)
     Path("project/trtq.toml").write_text(f"model = '{written}'")
-    assert options_of("build", "--config", "project/trtq.toml")["model"] == expected
+    assert read_config("project/trtq.toml", "build", {"build": ["model"]}) == {"model": expected}
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, Callable
 
 import click
@@ -10,6 +12,7 @@ import click
 import trtq
 from trtq.cli.config import Listed, config_option, drop_replaced
 from trtq.cli.shared import working
+from trtq.runtime.files import check_exists
 
 
 def _choice(*words: str) -> click.Choice:
@@ -55,6 +58,13 @@ _PREPROCESS: dict[str, dict[str, Any]] = {
 }
 
 
+def _check_path(model: str | None) -> None:
+    """The verb would refuse it too, but only after the seconds that importing torch takes."""
+    if model and ":" not in model:  # not hf:, timm: or trust:
+        with suppress(OSError):
+            check_exists(Path(model).expanduser())
+
+
 def input_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """`calibration_options` and --eval."""
     described = "Samples for the final check.  [default: 3/16 of --calib]"
@@ -70,6 +80,7 @@ def calibration_options(command: Callable[..., Any]) -> Callable[..., Any]:
         settings = {name: values.pop(name) for name in _PREPROCESS}
         settings["columns"] = settings.pop("column")
         with working():
+            _check_path(values["model"])
             given = any(value is not None for value in settings.values())
             preprocess = trtq.Preprocess(**settings) if given else None
         return command(preprocess=preprocess, **values)

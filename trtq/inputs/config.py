@@ -9,8 +9,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from trtq.inputs.files import check_readable, lines, nearest
-from trtq.runtime.errors import InputError
+from trtq.inputs.files import check_readable, lines
+from trtq.runtime.errors import InputError, nearest
 
 if sys.version_info >= (3, 11):
     import tomllib

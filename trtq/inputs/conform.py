@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trtq.inputs.files import nearest
 from trtq.inputs.slots import Slot, describe
-from trtq.runtime.errors import InputError
+from trtq.runtime.errors import InputError, nearest
 
 MAX_SAMPLES = 100_000
 MAX_SAMPLE_BYTES = 2**30

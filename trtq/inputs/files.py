@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from trtq import cache
-from trtq.runtime.errors import InputError
-from trtq.runtime.files import sha256
+from trtq.runtime.errors import InputError, first_line
+from trtq.runtime.files import check_exists, sha256
 
 MAX_LINE = 2**20
 _LFS_POINTER = b"version https://git-lfs"
@@ -20,19 +19,11 @@ _LFS_POINTER = b"version https://git-lfs"
 _SETTLED_NS = 2_000_000_000
 
 
-def nearest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str:
-    """A sentence that suggests the closest choice, or nothing."""
-    close = difflib.get_close_matches(word, list(choices), 1, likeness)
-    return f" Did you mean {close[0]!r}?" if close else ""
-
-
 @contextmanager
 def opened(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that holds data, as opposed to nothing or a pointer to data."""
     try:
-        if not path.exists():
-            beside = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
-            raise InputError(f"{path} does not exist.{nearest(path.name, beside) or ' Check the path.'}")
+        check_exists(path)
         if not path.is_file():
             raise InputError(f"{path} is not a file. Give the path of a file.")
         file = path.open("rb")
@@ -71,6 +62,16 @@ def lines(path: Path) -> Iterator[str]:
                 yield line
         except UnicodeDecodeError as error:
             raise not_text from error
+
+
+def read_json(path: Path) -> Any:
+    with opened(path) as file:
+        try:
+            return json.load(file)
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                f"{path} is not valid JSON: {first_line(error)}. Write or copy it again."
+            ) from error
 
 
 def remembered(

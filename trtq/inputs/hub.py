@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import json
 import logging
 from functools import cache
 from importlib.util import find_spec
@@ -11,8 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from trtq.inputs.files import opened
-from trtq.runtime.errors import InputError
+from trtq.inputs.files import read_json
+from trtq.runtime.errors import InputError, first_line
 
 logger = logging.getLogger(__name__)
 
@@ -27,10 +26,6 @@ def require(package: str, extra: str) -> None:
 def optional(package: str, extra: str) -> ModuleType:
     require(package, extra)
     return importlib.import_module(package)
-
-
-def first_line(error: BaseException) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
 
 
 def snapshot(name: str, patterns: tuple[str, ...] = SETTINGS_FILES, extra: str = "hf") -> Path:
@@ -55,16 +50,6 @@ def _download(name: str, patterns: tuple[str, ...], extra: str) -> Path:
 
 def files_in(folder: Path, patterns: tuple[str, ...] = SETTINGS_FILES) -> list[Path]:
     return sorted({path for pattern in patterns for path in folder.glob(pattern) if path.stat().st_size})
-
-
-def read_json(path: Path) -> Any:
-    with opened(path) as file:
-        try:
-            return json.load(file)
-        except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"{path} is not valid JSON: {first_line(error)}. Write or copy it again."
-            ) from error
 
 
 def read_settings(path: Path) -> dict[str, Any]:

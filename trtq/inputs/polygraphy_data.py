@@ -13,9 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from trtq.inputs.files import check_readable
-from trtq.inputs.hub import first_line, read_json
-from trtq.runtime.errors import InputError
+from trtq.inputs.files import check_readable, read_json
+from trtq.runtime.errors import InputError, first_line
 
 MAX_JSON_BYTES = 2 * 2**30
 

@@ -8,8 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from trtq.inputs.files import nearest
-from trtq.runtime.errors import InputError
+from trtq.runtime.errors import InputError, nearest
 
 MAX_SIDE = 16_384
 MAX_TOKENS = 131_072

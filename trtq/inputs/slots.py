@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trtq.inputs.files import nearest
 from trtq.inputs.model import Model
-from trtq.runtime.errors import InputError
+from trtq.runtime.errors import InputError, nearest
 
 # Fixed, within limits, free under a name, or free.
 Dim = int | range | str | None

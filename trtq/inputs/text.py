@@ -13,7 +13,7 @@ from trtq.inputs.conform import Feeds
 from trtq.inputs.files import check_readable
 from trtq.inputs.preprocess import MAX_TOKENS, Preprocess
 from trtq.inputs.slots import Slot
-from trtq.runtime.errors import InputError
+from trtq.runtime.errors import InputError, first_line
 
 # Words by which exporters name each of a tokenizer's results. The first match wins.
 _ROLES = {
@@ -49,7 +49,7 @@ def _load(name: str | Path) -> Any:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:  # The tokenizers library raises plain Exception.
         raise InputError(
-            f"Cannot load the tokenizer {name}: {hub.first_line(error)}. "
+            f"Cannot load the tokenizer {name}: {first_line(error)}. "
             "Give a hub name, or a folder written by save_pretrained."
         ) from error
     # Without its vocabulary a tokenizer still loads, and reads every word as unknown.

@@ -1,4 +1,4 @@
-"""Hashing files, writing them whole or not at all, and reading versioned ones."""
+"""Finding and hashing files, writing them whole or not at all, and reading versioned ones."""
 
 from __future__ import annotations
 
@@ -8,7 +8,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from trtq.runtime.errors import InputError
+from trtq.runtime.errors import InputError, nearest
+
+
+def check_exists(path: Path) -> None:
+    """Refuse a path that leads nowhere, and suggest the nearest name beside it."""
+    if not path.exists():
+        beside = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+        raise InputError(f"{path} does not exist.{nearest(path.name, beside) or ' Check the path.'}")
 
 
 def sha256(path: Path) -> str:

@@ -13,7 +13,7 @@ from trtq.inputs import hub
 from trtq.inputs.models.network import Network
 from trtq.inputs.preprocess import Preprocess
 from trtq.inputs.slots import Slot
-from trtq.runtime.errors import InputError
+from trtq.runtime.errors import InputError, first_line
 
 if TYPE_CHECKING:
     import torch
@@ -125,7 +125,7 @@ def _load(name: str, folder: Path, config: dict[str, Any], trusted: bool) -> tor
         )
     except Exception as error:  # transformers, safetensors and the model's own code each raise their own.
         raise InputError(
-            f"Cannot load {name}: {hub.first_line(error)}. Upgrade transformers, or give it as ONNX."
+            f"Cannot load {name}: {first_line(error)}. Upgrade transformers, or give it as ONNX."
         ) from error
     missing = sorted(report["missing_keys"])
     if model.base_model is not model and any(not key.startswith(model.base_model_prefix) for key in missing):

@@ -13,12 +13,11 @@ import torch
 
 from trtq.inputs.conform import LABEL_NAMES
 from trtq.inputs.files import content_digest
-from trtq.inputs.hub import first_line
 from trtq.inputs.model import Model
 from trtq.inputs.models.network import Network, cached_export
 from trtq.inputs.models.tracing import Traced
 from trtq.inputs.slots import Slot
-from trtq.runtime.errors import InputError
+from trtq.runtime.errors import InputError, first_line
 
 
 def from_object(model: Any) -> Model | Network:

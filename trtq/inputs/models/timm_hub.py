@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from trtq.inputs import hub
-from trtq.inputs.files import check_readable, nearest
+from trtq.inputs.files import check_readable
 from trtq.inputs.models.network import Network
 from trtq.inputs.preprocess import Preprocess
 from trtq.inputs.slots import Slot
-from trtq.runtime.errors import InputError
+from trtq.runtime.errors import InputError, first_line, nearest
 
 if TYPE_CHECKING:
     import torch
@@ -62,4 +62,4 @@ def _load(name: str, folder: Path) -> torch.nn.Module:
     try:
         return timm.create_model(f"local-dir:{folder}", pretrained=True, exportable=True)
     except Exception as error:  # timm and safetensors each raise their own.
-        raise InputError(f"Cannot load {name}: {hub.first_line(error)}. Upgrade timm.") from error
+        raise InputError(f"Cannot load {name}: {first_line(error)}. Upgrade timm.") from error

@@ -17,9 +17,8 @@ import torch
 
 from trtq import cache
 from trtq.inputs.conform import Feeds
-from trtq.inputs.hub import first_line
 from trtq.inputs.models.network import FreeAxes
-from trtq.runtime.errors import InputError
+from trtq.runtime.errors import InputError, first_line
 
 logger = logging.getLogger(__name__)
 
