@@ -101,6 +101,14 @@ def test_paths_start_from_the_file(written, expected):
     assert read_config("project/trtq.toml", "build", {"build": ["model"]}) == {"model": expected}
 
 
+def test_so_does_the_cache_that_inspect_compares():
+    Path("project").mkdir()
+    Path("project/trtq.toml").write_text("inspect.cache = 'calib.cache'")
+    assert (
+        read_config("project/trtq.toml", "inspect", {"inspect": ["cache"]})["cache"] == "project/calib.cache"
+    )
+
+
 @pytest.mark.parametrize(
     ("config", "message"),
     [

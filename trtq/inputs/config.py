@@ -20,7 +20,7 @@ else:
 FORMAT = 1
 MAX_BYTES = 2**20
 _HUBS = ("hf:", "timm:")
-_PATHS = {"model", "calib", "eval", "nvinfer", "tokenizer", "plan", "output", "plugin", "metric"}
+_PATHS = {"model", "calib", "eval", "nvinfer", "tokenizer", "plan", "output", "plugin", "metric", "cache"}
 
 
 def read_config(path: str | Path, command: str, options: Mapping[str, Collection[str]]) -> dict[str, Any]:
