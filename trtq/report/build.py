@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from rich.console import Group
-from rich.table import Table
 from rich.text import Text
 
 from trtq.report.build_facts import facts, headline
+from trtq.report.tables import pairs
 
 STYLES = {True: "bold green", False: "bold red", None: "bold yellow"}
 
@@ -18,10 +18,6 @@ def render(report: dict[str, Any]) -> Group:
 
 
 def _one_device(report: dict[str, Any]) -> Group:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="dim", no_wrap=True)
-    table.add_column(overflow="fold")
-    for name, value in [*facts(report), ("Written to", report["folder"])]:
-        table.add_row(Text(name), Text(value))
+    table = pairs([*facts(report), ("Written to", report["folder"])])
     verdict = Text.assemble((f"{headline(report)}. ", STYLES[report["met"]]), report["verdict"])
     return Group(Text(), table, Text(), verdict)

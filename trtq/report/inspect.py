@@ -18,15 +18,15 @@ def render(report: dict[str, Any]) -> Group:
         layers = (
             (layer["name"], layer["precision"], layer.get("why_float") or "") for layer in report["layers"]
         )
-        return Group(
-            listing(("Layer", "Precision", "Left in float because"), layers),
-            build.render(report)
-            if "folder" in report
-            else validate.render(report)
-            if "checks" in report
-            else "",
-        )
+        return Group(listing(("Layer", "Precision", "Left in float because"), layers), _outcome(report))
     return Group(*(part for section in _sections(report) for part in (section, "")))
+
+
+def _outcome(report: dict[str, Any]) -> RenderableType:
+    """A result comes from `build`, or from a pack, which may not have timed it."""
+    if "folder" in report:
+        return build.render(report)
+    return validate.render(report) if "checks" in report else ""
 
 
 def _sections(report: dict[str, Any]) -> Iterator[RenderableType]:
