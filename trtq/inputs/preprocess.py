@@ -89,15 +89,7 @@ class Preprocess:
 
     def to_json(self) -> dict[str, Any]:
         """The settings that are given. `Preprocess(**settings)` restores them."""
-        return {
-            name: list(value)
-            if isinstance(value, tuple)
-            else str(value)
-            if isinstance(value, Path)
-            else value
-            for name, value in asdict(self).items()
-            if value is not None
-        }
+        return {name: _plain(value) for name, value in asdict(self).items() if value is not None}
 
     def over(self, fallback: Preprocess) -> Preprocess:
         return replace(fallback, **self.to_json())
@@ -133,3 +125,9 @@ class Preprocess:
                 "Add --pixel-max 255."
             )
         return settings
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(value)
+    return str(value) if isinstance(value, Path) else value

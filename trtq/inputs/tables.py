@@ -73,13 +73,9 @@ def _label(origin: str, cells: dict[str, Any], settings: Preprocess) -> Any:
     if column is None and settings.label_column:
         raise InputError(f"{origin} has no column {settings.label_column!r}. Correct --label-column.")
     label = cells[column] if column else None
-    return (
-        (label.strip() or None)
-        if isinstance(label, str)
-        else label
-        if isinstance(label, int | float)
-        else None
-    )
+    if isinstance(label, str):
+        return label.strip() or None
+    return label if isinstance(label, int | float) else None
 
 
 def _json_lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:

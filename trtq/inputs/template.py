@@ -42,13 +42,12 @@ _LIMITS = """\
 
 def template(model: str, calib: str | None, slots: Sequence[Slot], own: Preprocess) -> str:
     photos, text = len(slots) == 1 and channel_axis(slots[0]) is not None, takes_tokens(slots)
-    example, kind = (
-        ("photos", "a folder of photos, or an .npz file")
-        if photos
-        else ("samples.tsv", "a text, CSV, TSV or JSON Lines file, or an .npz file")
-        if text
-        else ("samples.npz", "an .npz file with one array for each input")
-    )
+    if photos:
+        example, kind = "photos", "a folder of photos, or an .npz file"
+    elif text:
+        example, kind = "samples.tsv", "a text, CSV, TSV or JSON Lines file, or an .npz file"
+    else:
+        example, kind = "samples.npz", "an .npz file with one array for each input"
     lines = [
         "# Defaults for trtq build, quantize and calibrate. Each key is an option: see `trtq build --help`.",
         "# Paths start from this file's folder.",

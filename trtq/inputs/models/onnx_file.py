@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -84,8 +84,8 @@ def _parse(path: Path) -> onnx.ModelProto:
     return proto
 
 
-def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute:
+def _bodies(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.GraphProto]:
+    for attribute in attributes:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
@@ -104,7 +104,7 @@ def _check_connected(path: Path, graph: onnx.GraphProto, outer: set[str], depth:
                 f"{path} uses the tensor {name!r}, which nothing in it produces. Export it again."
             )
     for node in graph.node:
-        for body in _bodies(node):
+        for body in _bodies(node.attribute):
             _check_connected(path, body, known, depth + 1)
 
 
@@ -124,8 +124,8 @@ def _tensors(owner: onnx.ModelProto | onnx.GraphProto | onnx.FunctionProto) -> I
     for attribute in attributes:
         yield from (attribute.t, *attribute.tensors)
         sparse += (attribute.sparse_tensor, *attribute.sparse_tensors)
-        for body in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-            yield from _tensors(body)
+    for body in _bodies(attributes):
+        yield from _tensors(body)
     for tensor in sparse:
         yield from (tensor.values, tensor.indices)
 
