@@ -10,7 +10,7 @@ from trtq.graph.padding import Padding
 from trtq.recipe import fast, feedback
 from trtq.recipe.moments import Moments
 from trtq.recipe.passes import count
-from trtq_calibrators import METHODS, Histogram
+from trtq_calibrators import METHODS, Histogram, threshold
 
 ALL_STEPS = ("equalize", "shift", "feedback", "bias")
 
@@ -75,9 +75,24 @@ def test_no_fitting_reads_the_check_samples(tmp_path):
 def test_binning_in_torch_equals_binning_in_numpy():
     values = torch.randn(4, 8, 50, 50, generator=torch.Generator().manual_seed(0))
     ours, theirs = Histogram(), Histogram()
-    count(ours, values.contiguous(memory_format=torch.channels_last), None)
+    count(ours, values.contiguous(memory_format=torch.channels_last), None, "auto")
     theirs.add(values.numpy())
     np.testing.assert_array_equal(ours.counts(), theirs.counts())
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_large_tensor_gets_the_range_that_counting_every_value_gives(method):
+    random = torch.Generator().manual_seed(0)
+    values = torch.randn(2_000_003, generator=random) * torch.randn(2_000_003, generator=random).exp() ** 0.3
+    values[123_456] = -40
+    ours, theirs = Histogram(), Histogram()
+    count(ours, values, None, method)
+    theirs.add(values.numpy())
+    assert ours.counts().sum() == len(values)
+    np.testing.assert_array_equal(ours.counts()[1024:], theirs.counts()[1024:])
+    assert threshold(ours, method) == pytest.approx(
+        threshold(theirs, method), rel=0 if method == "kl" else 0.01
+    )
 
 
 def test_patches_are_those_that_the_convolution_reads(tmp_path):

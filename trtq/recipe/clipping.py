@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -19,8 +18,8 @@ from trtq_calibrators import Histogram, threshold
 class Reaches:
     """For each scale, a histogram of how far values lie from their anchor; the grid ends at 1."""
 
-    def __init__(self, placement: Placement, recipe: Recipe) -> None:
-        self._placement, self._recipe = placement, recipe
+    def __init__(self, placement: Placement, recipe: Recipe, method: str) -> None:
+        self._placement, self._recipe, self._method = placement, recipe, method
         self._histograms: dict[str, Histogram] = defaultdict(Histogram)
 
     def add(self, name: str, tensor: Tensor, padding: Padding) -> None:
@@ -32,12 +31,12 @@ class Reaches:
         reach = distance * up
         if (grid.anchor_code != 0).any() and (grid.anchor_code != LOWEST).any():
             reach = torch.maximum(reach, distance * -down)
-        count(self._histograms[quantizer.tie], reach, padding.real(tensor))
+        count(self._histograms[quantizer.tie], reach, padding.real(tensor), self._method)
 
-    def clipped(self, method: str) -> Recipe:
+    def grids(self, method: str) -> dict[str, Grid]:
         grids: dict[str, Grid] = {}
         for tie in self._placement.ties:
             names = [quantizer.tensor for quantizer in tie]
             ratio = threshold(self._histograms[tie[0].tie], method)
             grids.update(zip(names, rescaled(tie, [self._recipe.grids[name] for name in names], ratio)))
-        return replace(self._recipe, grids=grids)
+        return grids

@@ -1,4 +1,4 @@
-"""Keeping a step only where the model's output improves on samples that it was not fitted on."""
+"""Choosing among ways to run a model, by its output on samples that none of them was fitted on."""
 
 from __future__ import annotations
 
@@ -6,25 +6,56 @@ import logging
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from trtq.export.recipe import Recipe
 from trtq.graph.placement import Placement
-from trtq.recipe.objective import Objective
+from trtq.recipe.objective import Objective, Run
 from trtq.recipe.simulator import Simulator
 
 logger = logging.getLogger(__name__)
+
+# One sample that happens to be clipped can outweigh all the rest, and gives a lead of one standard error.
+CLEAR_LEAD = 1.2
+# The likeliest winner first. The last two cut off outliers however large, which ruins samples too rare to be
+# among those judged, so they must win by more.
+RANGE_LEADS = {"mse": 0.0, "max": 0.0, "percentile": 2.5, "kl": 2.5}
+# A challenger that is this many times worse, after this many samples, will not catch up.
+_HOPELESS, _LEAST_SAMPLES = 1.3, 8
+_ROUT = 4  # times less squared error, which wins whatever the spread
+
+
+def challenge(
+    objective: Objective, run: Run, to_beat: np.ndarray | None, lead: float = 0
+) -> np.ndarray | None:
+    """Each sample's error, if `run` is ahead of `to_beat` by `lead` standard errors. Else None."""
+    errors = np.zeros(0)
+    for batch in objective.errors(run):
+        errors = np.append(errors, batch)
+        if to_beat is None or len(errors) < _LEAST_SAMPLES:
+            continue
+        par = max(to_beat[: len(errors)].mean(), to_beat.mean())
+        if errors.mean() > _HOPELESS * par or errors.sum() >= to_beat.sum():
+            return None
+    if to_beat is None or _ROUT * errors.sum() < to_beat.sum():
+        return errors
+    if not math.isfinite(errors.sum()):
+        return None
+    gains = to_beat - errors
+    return errors if gains.sum() > lead * gains.std() * math.sqrt(len(gains)) else None
 
 
 class Contest:
     def __init__(self, placement: Placement, objective: Objective) -> None:
         self._placement, self._objective = placement, objective
-        self._errors: list[float] | None = None
+        self._errors: np.ndarray | None = None
         self.best = Recipe()
 
-    def enter(self, recipe: Recipe, *steps: str) -> bool:
+    def enter(self, recipe: Recipe, *steps: str, lead: float = 0) -> bool:
         """Take the recipe as the best if it is. `steps` are added to those that it names already."""
         recipe = replace(recipe, steps=(*recipe.steps, *steps))
-        errors = self._objective.errors(Simulator(self._placement, recipe), self._errors)
-        outcome = "no better" if errors is None else f"error {math.sqrt(sum(errors)):.4g}"
+        errors = challenge(self._objective, Simulator(self._placement, recipe), self._errors, lead)
+        outcome = "no better" if errors is None else f"error {math.sqrt(errors.sum()):.4g}"
         logger.debug(f"{', '.join(recipe.steps)}: {outcome}")
         if errors is not None:
             self.best, self._errors = recipe, errors

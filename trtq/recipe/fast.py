@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import product
 
 from torch import Tensor
 
@@ -14,7 +13,7 @@ from trtq.inputs.samples import Samples
 from trtq.progress import track
 from trtq.recipe.bias import correct_biases
 from trtq.recipe.clipping import Reaches
-from trtq.recipe.contest import Contest
+from trtq.recipe.contest import CLEAR_LEAD, RANGE_LEADS, Contest
 from trtq.recipe.equalize import fit_activations
 from trtq.recipe.feedback import rounded, steps_with_feedback
 from trtq.recipe.moments import LayerMoments
@@ -22,55 +21,47 @@ from trtq.recipe.noise import Statistics
 from trtq.recipe.passes import watch
 from trtq.recipe.settings import FitSettings
 from trtq.recipe.weights import round_nearest
-from trtq_calibrators import METHODS
 
 
 def plain_recipe(placement: Placement, statistics: Statistics, settings: FitSettings) -> Recipe:
     """From the statistics alone. It has all the operators that a fitted recipe can have, so is as fast."""
-    return _conditioned(placement, statistics, settings, *_conditionings(placement, settings)[0])
+    target = placement.target
+    possible = {"equalize": not target.implicit, "shift": not target.quantizes_outputs}
+    used = {step: can and step not in settings.skip for step, can in possible.items()}
+    recipe = fit_activations(placement, statistics, **used, headroom=settings.ranges == "auto")
+    return replace(round_nearest(placement, recipe), steps=tuple(step for step in used if used[step]))
 
 
 def fit_fast(
     placement: Placement, statistics: Statistics, samples: Samples, contest: Contest, settings: FitSettings
 ) -> Recipe:
-    # The likeliest winner goes first, so that the others can be dropped after a few samples.
-    for equalize, shift in track(_conditionings(placement, settings), "Equalizing channels"):
-        if equalize or shift or len(contest.best.steps) < 2:
-            contest.enter(_conditioned(placement, statistics, settings, equalize, shift))
-    methods = METHODS if settings.ranges == "auto" else [settings.ranges]
-    reaches, moments = _survey(placement, contest.best, samples, settings)
+    def begin_with(plain: Recipe) -> Reaches:
+        reaches, moments = _survey(placement, plain, samples, settings)
+        if "feedback" not in settings.skip:
+            contest.enter(_with_feedback(placement, plain, moments), "feedback")
+        return reaches
+
+    # Equalizing moves noise into the weights, where feedback cancels it. So they are judged together, and
+    # first, since the likeliest winner lets the others be dropped after a few samples.
+    usual = plain_recipe(placement, statistics, settings)
+    reaches = begin_with(usual)
+    contest.enter(usual, lead=CLEAR_LEAD)
+    if usual.steps:
+        bare = plain_recipe(placement, statistics, replace(settings, skip=(*settings.skip, *usual.steps)))
+        if contest.enter(bare, lead=CLEAR_LEAD):
+            reaches = begin_with(bare)
+    unclipped = contest.best
     if settings.ranges != "auto":
         contest.restart()
-    for method in track(methods, "Choosing ranges"):
-        contest.enter(reaches.clipped(method), f"{method} ranges")
-    if "feedback" not in settings.skip:
-        contest.enter(_with_feedback(placement, contest.best, moments), "feedback")
-        # Equalizing moves noise into the weights, where feedback cancels it. So it may win only now.
-        equalize, shift = _conditionings(placement, settings)[0]
-        if equalize and settings.ranges == "auto" and "equalize" not in contest.best.steps:
-            equalized = _conditioned(placement, statistics, settings, equalize, shift)
-            contest.enter(_with_feedback(placement, equalized, moments), "feedback")
+    for method in track(
+        list(RANGE_LEADS) if settings.ranges == "auto" else [settings.ranges], "Choosing ranges"
+    ):
+        contest.enter(
+            replace(unclipped, grids=reaches.grids(method)), f"{method} ranges", lead=RANGE_LEADS[method]
+        )
     if "bias" not in settings.skip:
         contest.enter(correct_biases(placement, contest.best, samples), "bias")
     return contest.best
-
-
-def _conditionings(placement: Placement, settings: FitSettings) -> list[tuple[bool, bool]]:
-    target = placement.target
-    possible = {"equalize": not target.implicit, "shift": not target.quantizes_outputs}
-    equalize, shift = [
-        (True, False) if can and step not in settings.skip else (False,) for step, can in possible.items()
-    ]
-    return list(product(equalize, shift))
-
-
-def _conditioned(
-    placement: Placement, statistics: Statistics, settings: FitSettings, equalize: bool, shift: bool
-) -> Recipe:
-    headroom = settings.ranges == "auto"
-    recipe = fit_activations(placement, statistics, equalize=equalize, shift=shift, headroom=headroom)
-    steps = tuple(name for name, used in (("equalize", equalize), ("shift", shift)) if used)
-    return replace(round_nearest(placement, recipe), steps=steps)
 
 
 def _with_feedback(placement: Placement, recipe: Recipe, moments: LayerMoments) -> Recipe:
@@ -82,7 +73,8 @@ def _with_feedback(placement: Placement, recipe: Recipe, moments: LayerMoments) 
 def _survey(
     placement: Placement, recipe: Recipe, samples: Samples, settings: FitSettings
 ) -> tuple[Reaches, LayerMoments]:
-    reaches, layers = Reaches(placement, recipe), () if "feedback" in settings.skip else placement.layers
+    reaches = Reaches(placement, recipe, settings.ranges)
+    layers = () if "feedback" in settings.skip else placement.layers
     moments = LayerMoments(placement.graph, layers, len(samples), settings.seed)
 
     def note(name: str, tensor: Tensor, padding: Padding) -> None:

@@ -15,6 +15,7 @@ from trtq.recipe.grids import ends
 from trtq.recipe.importance import Importance
 
 _LEFT_BY_FEEDBACK = 0.3  # of the weights' rounding noise
+_CAUTION = 3  # the worst clipping is rare, so most sets of samples show too little of it
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Statistics:
         bottom, top = (ratios[:, None, None] * end for end in ends(grid))
         under, over = bottom + grid.anchor - unseen.lows, unseen.highs - grid.anchor - top
         excess = under.clamp_(min=0).square_() + over.clamp_(min=0).square_()
-        return (excess * self.importance[tensor].clipping).sum((1, 2))
+        return _CAUTION * (excess * self.importance[tensor].clipping).sum((1, 2))
 
     def weight_noise(self, layer: Layer, peaks: Tensor, factors: Tensor) -> float:
         """`peaks` are the largest magnitudes over the taps of `Layer.as_filters`."""

@@ -4,7 +4,7 @@ squared error relative to the signal. It is the smooth form of the limit that re
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import torch
@@ -20,8 +20,7 @@ Run = Callable[[Feeds], Mapping[str, Tensor]]
 
 _MOST_SAMPLES = 64
 _MASK_SIZED = 1e8
-# A challenger that is this many times worse, after this many samples, will not catch up.
-_HOPELESS, _LEAST_SAMPLES = 1.6, 4
+_LARGEST_BATCH = 8  # so that a contest can drop a loser early
 
 
 class Objective:
@@ -30,7 +29,7 @@ class Objective:
         self.outputs = [name for name in graph.scored if name in graph.trace.floats]
         self._references: list[dict[str, Tensor]] = []
         with torch.no_grad():
-            for feeds, padding in graph.batches(self._samples):
+            for feeds, padding in self._batches():
                 results = graph.executor.run(feeds, self.outputs)
                 self._references.append({name: _counted(x, padding) for name, x in results.items()})
         self._gains = {name: _gain([batch[name] for batch in self._references]) for name in self.outputs}
@@ -42,22 +41,21 @@ class Objective:
         return difference * (gain if axis is None else along(gain.to(difference.device), difference, axis))
 
     @torch.no_grad()
-    def errors(self, run: Run, to_beat: Sequence[float] | None = None) -> list[float] | None:
-        """Each batch's part of the objective; None as soon as it is plain that `to_beat` is no larger."""
-        errors, seen = [], 0
-        for (feeds, padding), expected in zip(self._graph.batches(self._samples), self._references):
-            results = run(feeds)
+    def errors(self, run: Run) -> Iterator[np.ndarray]:
+        """Batch by batch, each sample's part of the objective."""
+        for (feeds, padding), expected in zip(self._batches(), self._references):
+            results, errors = run(feeds), np.zeros(padding.size)
             if any(results[name].shape != x.shape for name, x in expected.items()):
                 results = {name: torch.zeros_like(x) for name, x in expected.items()}  # all of it is lost
-            wrong = {name: torch.where(x.isnan(), 0, results[name] - x) for name, x in expected.items()}
-            error = sum(float(self.weighted(name, x).square().sum()) for name, x in wrong.items())
-            errors.append(error / len(self._samples) if math.isfinite(error) else math.inf)
-            seen += padding.count
-            if to_beat is not None:
-                hopeless = seen >= _LEAST_SAMPLES and sum(errors) > _HOPELESS * sum(to_beat[: len(errors)])
-                if hopeless or sum(errors) >= sum(to_beat):
-                    return None
-        return errors
+            for name, x in expected.items():
+                squares = self.weighted(name, torch.where(x.isnan(), 0, results[name] - x)).square()
+                by_sample = squares.shape[:1] == (padding.size,)
+                sums = squares.unsqueeze(-1).flatten(1).sum(1) if by_sample else squares.sum() / padding.count
+                errors += sums.cpu().numpy()
+            yield np.where(np.isfinite(errors), errors, math.inf)[: padding.count] / len(self._samples)
+
+    def _batches(self) -> Iterator[tuple[Feeds, Padding]]:
+        return self._graph.batches(self._samples, min(self._graph.batch_size, _LARGEST_BATCH))
 
 
 def _counted(output: Tensor, padding: Padding) -> Tensor:

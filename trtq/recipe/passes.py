@@ -16,6 +16,9 @@ from trtq_calibrators import FINE_BINS, Histogram
 
 Watcher = Callable[[str, Tensor, Padding], None]
 
+_MOST_COUNTED_WHOLE = 1 << 17
+_RUNS, _WHOLE_RUNS, _THINNING = 1024, 48, 16
+
 
 def watch(
     graph: Graph, samples: Samples, tensors: Collection[str], watcher: Watcher, description: str
@@ -31,19 +34,41 @@ def watch(
             graph.executor.run(feeds, ends, observe=partial(observe, padding))
 
 
-def count(histogram: Histogram, tensor: Tensor, real: Tensor | None) -> None:
-    """Add a tensor's values where `real` is true, binning them on its own device."""
+def count(histogram: Histogram, tensor: Tensor, real: Tensor | None, method: str) -> None:
+    """Add a tensor's values where `real` is true, binning them on its own device, for a range by `method`."""
     values = flat(tensor if real is None else _real_rows(tensor, real)).float()
-    if not values.numel():
+    # KL reads the shape of the whole histogram, and not only its tail.
+    if len(values) > _MOST_COUNTED_WHOLE and method != "kl":
+        cut = len(values) - len(values) % _RUNS
+        _count_runs(histogram, values[:cut].view(_RUNS, -1))
+        values = values[cut:]
+    if not len(values):
         return
     low, high = float(values.amin()), float(values.amax())
+    if edge := Histogram.fine_range(low, high):
+        histogram.add_counts(_binned(values, edge).cpu().numpy(), max(-low, high))
+    else:
+        histogram.add(values.cpu().numpy())
+
+
+def _count_runs(histogram: Histogram, runs: Tensor) -> None:
+    """Binning all values takes longer than computing them. The runs with the highest peaks decide the
+    range and are counted whole; of the others, one in `_THINNING` stands for those that are like it."""
+    lows, highs = runs.amin(1), runs.amax(1)
+    low, high = float(lows.amin()), float(highs.amax())
     edge = Histogram.fine_range(low, high)
     if edge is None:
-        histogram.add(values.cpu().numpy())
+        histogram.add(runs.cpu().numpy())
         return
+    order = torch.maximum(-lows, highs).argsort(descending=True, stable=True)
+    parts = order[:_WHOLE_RUNS], order[_WHOLE_RUNS + _THINNING // 2 :: _THINNING]
+    whole, thinned = (_binned(runs.index_select(0, part).ravel(), edge) for part in parts)
+    histogram.add_counts((whole + _THINNING * thinned).cpu().numpy(), max(-low, high))
+
+
+def _binned(values: Tensor, edge: float) -> Tensor:
     # On a CPU this takes a quarter of torch.histc's time.
-    places = (values * (FINE_BINS / edge)).to(torch.int16).abs_()
-    histogram.add_counts(torch.bincount(places, minlength=FINE_BINS).cpu().numpy(), max(-low, high))
+    return torch.bincount((values * (FINE_BINS / edge)).to(torch.int16).abs_(), minlength=FINE_BINS)
 
 
 def _real_rows(tensor: Tensor, real: Tensor) -> Tensor:

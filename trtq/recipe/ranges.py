@@ -15,13 +15,14 @@ from trtq.graph.model import Graph
 from trtq.graph.padding import Padding
 from trtq.inputs.samples import Samples
 from trtq.recipe import stored
+from trtq.recipe.contest import RANGE_LEADS, challenge
 from trtq.recipe.objective import Objective
 from trtq.recipe.passes import count, watch
 from trtq_calibrators import Histogram, threshold
 
 Ranges = dict[str, float]
 
-_LIKELIEST_FIRST = ("mse", "max", "percentile", "kl")
+_MOST_JUDGED = 16
 _REARRANGING = (*RESHAPES, "Identity", "Transpose")
 
 
@@ -32,7 +33,7 @@ def calibration_ranges(graph: Graph, samples: Samples, select: Samples, method: 
 
     def collect(part: Samples) -> None:
         def note(name: str, tensor: Tensor, padding: Padding) -> None:
-            count(histograms[name], tensor, padding.real(tensor))
+            count(histograms[name], tensor, padding.real(tensor), method)
 
         watch(graph, part, counted, note, "Collecting histograms")
 
@@ -66,13 +67,13 @@ def _histograms(graph: Graph, names: list[str]) -> tuple[dict[str, Histogram], s
 
 
 def _best_method(graph: Graph, select: Samples, histograms: dict[str, Histogram]) -> str:
-    objective, best, least = Objective(graph, select), _LIKELIEST_FIRST[0], None
+    objective, best, least = Objective(graph, select.take(_MOST_JUDGED)), "mse", None
     weighted = weighted_nodes(graph.model.graph, graph.activations)
     tensors = {node: name for node in weighted if (name := name_of(node.inputs[0])) in histograms}
-    for method in _LIKELIEST_FIRST:
+    for method, lead in RANGE_LEADS.items():
         steps = {node: threshold(histograms[name], method) / HIGHEST for node, name in tensors.items()}
         run = partial(graph.executor.run, outputs=graph.scored, edit=partial(_quantize_data, steps))
-        if (errors := objective.errors(run, least)) is not None:
+        if (errors := challenge(objective, run, least, lead)) is not None:
             best, least = method, errors
     return best
 
