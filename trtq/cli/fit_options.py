@@ -44,7 +44,7 @@ _OPTIONS = (
     click.option(
         "--memory",
         type=int,
-        default=512,
+        default=96,
         show_default=True,
         metavar="MB",
         help="Stored activations past this spill to disk.",

@@ -19,7 +19,7 @@ class FitSettings:
     ranges: str = "auto"
     unit: str = "block"
     skip: Sequence[str] = ()  # of STEPS
-    memory: int = 512  # MB of stored activations, past which they spill to disk
+    memory: int = 96  # MB of stored activations, past which they spill to disk
     seed: int = 0
     fp16_low: float = Fp16Settings.low_headroom
     fp16_high: float = Fp16Settings.high_headroom
