@@ -17,6 +17,14 @@ def weighted(model):
     return [node.name for node in model.graph.node if node.op_type in ("Conv", "Gemm", "MatMul")]
 
 
+def test_timings_on_one_thread_are_those_of_another_device(monkeypatch):
+    monkeypatch.setenv("ORT_INTRA_OP_NUM_THREADS", "1")
+    one = CpuBackend().info
+    monkeypatch.setenv("ORT_INTRA_OP_NUM_THREADS", "3")
+    assert one.name.endswith(", 1 thread")
+    assert one.identity != CpuBackend().info.identity
+
+
 def test_build_time_judge_and_run(device, stage, tmp_path):
     model = graphs.resnet()
     path, inputs, references = stage(model, graphs.images(2), graphs.images(3, seed=1))

@@ -26,6 +26,8 @@ class Clock:
 
 
 class Scripted:
+    spins = False
+
     def __init__(self, clock, ms):
         self.clock, self.ms, self.starts = clock, ms, []
 
@@ -96,6 +98,14 @@ def test_a_baseline_takes_turns_so_that_drift_meets_both(runner):
     assert len(result.samples_ms) == len(result.baseline.samples_ms) == 201
     assert max(result.samples_ms) > result.baseline.latency_ms["p50"]
     assert Timing.from_dict(json.loads(json.dumps(result.to_dict()))) == result
+
+
+@pytest.mark.parametrize(("spins", "both_slowed"), [(False, True), (True, False)])
+def test_a_short_disturbance_meets_both_unless_threads_spin(runner, spins, both_slowed):
+    pair = [runner(lambda now: 12 if 0.7 < now < 1.1 else 10) for _ in range(2)]
+    pair[0].spins = spins
+    result = measure(*pair)
+    assert (result.value_ms == result.baseline.value_ms) == both_slowed
 
 
 def test_unpinned_clocks_are_timed_both_ways(runner):

@@ -26,6 +26,8 @@ class Built(NamedTuple):
 
 
 class Runner(Protocol):
+    spins: bool  # whether its threads keep cores busy for a while after a run
+
     def run(self, feeds: Feeds) -> dict[str, np.ndarray]:
         """The outputs, which later runs leave alone."""
 

@@ -23,8 +23,9 @@ _WINDOW_S, _WINDOW_RUNS = 0.1, 3
 _SETTLED = 0.03  # change in the median from one window to the next
 
 _USUAL_S, _PATIENT_S, _MOST_RUNS = 1.5, 5.0, 10_000
-_TURNS = 4
-_HANDOVER_S = 0.1  # the engine that ran last keeps its threads spinning for a while
+_TURNS, _TURN_LENGTH = (4, 32), 5  # in handovers
+# The engine that ran last leaves caches cold, and may leave threads spinning or clocks changed.
+_QUICK_HANDOVER_S, _SLOW_HANDOVER_S = 0.01, 0.1
 _PROFILE_S, _PROFILE_RUNS = 0.5, (5, 30)
 
 
@@ -88,13 +89,15 @@ def _measure(
     loops = [_Loop(runner, batches, settings.rate) for runner in runners]
     period = max(loop.warm_up(*warm_up) for loop in loops)
     runs = max(least, settings.runs or (0 if settings.duration else _worthwhile_runs(least, period)))
-    turns = _TURNS if len(loops) > 1 else 1
+    lingering = warm_up == _RAMPING_WARM_UP or any(runner.spins for runner in runners)
+    handover = _SLOW_HANDOVER_S if lingering else _QUICK_HANDOVER_S
+    turns = _turns(runs * period, max(handover, period)) if len(loops) > 1 else 1
     seconds = (settings.duration or 0) / len(loops)
     laps: list[list[Lap]] = [[] for _ in loops]
     with StateWatch() as watch:
         for turn, (loop, kept) in itertools.product(range(turns), list(zip(loops, laps))):
             if turns > 1:
-                loop.run(1, _HANDOVER_S)
+                loop.run(1, handover)
             kept += loop.run((runs + turn) // turns, seconds / turns)
     timing, *baseline = (_summarize(each, settings) for each in laps)
     state = watch.summary(None if baseline else len(laps[0]))
@@ -104,6 +107,12 @@ def _measure(
 def _worthwhile_runs(least: int, period: float) -> int:
     # With the least, one stray run sets the bound. Four times as many ride out several.
     return min(max(round(_USUAL_S / period), min(4 * least, round(_PATIENT_S / period))), _MOST_RUNS)
+
+
+def _turns(seconds: float, handover: float) -> int:
+    """The shorter the turns, the more alike is the drift that both engines meet."""
+    fewest, most = _TURNS
+    return min(max(round(seconds / handover / _TURN_LENGTH), fewest), most)
 
 
 def _summarize(laps: Sequence[Lap], settings: TimingSettings) -> Timing:

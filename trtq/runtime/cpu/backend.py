@@ -57,6 +57,7 @@ class CpuBackend:
 class CpuRunner:
     def __init__(self, path: Path, options: onnxruntime.SessionOptions | None = None) -> None:
         self._path, self._session = path, _session(path, options)
+        self.spins = _threads() > 1
         self._outputs = [output.name for output in self._session.get_outputs()]
 
     def run(self, feeds: Feeds) -> dict[str, np.ndarray]:
@@ -103,8 +104,13 @@ def _engine_input(value: onnxruntime.NodeArg, settings: BuildSettings) -> Engine
 
 
 def _cpu_name() -> str:
-    listing = Path("/proc/cpuinfo")
-    if not listing.exists():
-        return f"{platform.machine()} CPU, {os.cpu_count()} threads"
-    model = re.search(r"^model name\s*: (.+)$", listing.read_text(), re.MULTILINE)
-    return f"{model[1] if model else platform.machine()}, {len(os.sched_getaffinity(0))} threads"
+    """Timings are kept under it, so it tells how many threads were timed."""
+    listing, threads = Path("/proc/cpuinfo"), _threads()
+    model = listing.exists() and re.search(r"^model name\s*: (.+)$", listing.read_text(), re.MULTILINE)
+    return f"{model[1] if model else platform.machine()}, {threads} thread{'s' * (threads > 1)}"
+
+
+def _threads() -> int:
+    asked = os.environ.get("ORT_INTRA_OP_NUM_THREADS", "")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return (asked.isdecimal() and int(asked)) or cores or 1

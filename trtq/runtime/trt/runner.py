@@ -15,6 +15,8 @@ from trtq.runtime.values import EngineInput, Shape
 
 
 class TensorRtRunner:
+    spins = False
+
     def __init__(self, library: Library, gpu: Gpu, engine: Any) -> None:
         trt = library.trt
         self._library, self._engine, self._stream = library, engine, gpu.stream()
