@@ -35,7 +35,7 @@ def challenge(
         if to_beat is None or len(errors) < _LEAST_SAMPLES:
             continue
         par = max(to_beat[: len(errors)].mean(), to_beat.mean())
-        if errors.mean() > _HOPELESS * par or errors.sum() >= to_beat.sum():
+        if errors.mean() > (1 if lead else _HOPELESS) * par or errors.sum() >= to_beat.sum():
             return None
     if to_beat is None or _ROUT * errors.sum() < to_beat.sum():
         return errors
