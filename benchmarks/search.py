@@ -3,6 +3,7 @@
     python benchmarks/search.py ZOO [--parts main greedy exhaustive] [--models resnet18 ...]
 
 ZOO is a folder that benchmarks/zoo.py wrote. Every run shares $TRTQ_CACHE, so one that is stopped carries on.
+Where no core is left for the system's own work, set ORT_INTRA_OP_NUM_THREADS=1, or that work stalls the runs.
 
 main        --speedup 1.5, checked by plain ONNX Runtime; a budget that float meets; one far out of reach
 greedy      three budgets a model: ours, ours with a one-entry profile, and greedy; each result timed again
@@ -28,13 +29,16 @@ import scoring
 from tables import row, table
 
 import trtq
+from trtq.devices import open_device
 from trtq.graph.model import Graph
 from trtq.graph.plan import Plan
 from trtq.graph.targets import Target
 from trtq.inputs.load import load_inputs
 from trtq.recipe.fitter import Fitter
 from trtq.recipe.settings import FitSettings
-from trtq.runtime.values import DeviceInfo
+from trtq.runtime.result import INPUTS
+from trtq.runtime.values import BuildSettings, DeviceInfo, TimingSettings
+from trtq.verbs.building import timings
 from trtq.verbs.building.measuring import Measurer
 
 sys.path.append(str(Path(__file__).parents[1]))
@@ -42,6 +46,7 @@ from tests import graphs
 
 MODELS = ("resnet18", "mobilenetv3", "deit_tiny", "distilbert")
 WAYS = (0.25, 0.5, 0.75)  # from the float time to the fastest
+SEARCHES = ("profile", "collapsed", "greedy")
 NO_LIMIT = 100.0  # on the error, so that only the budget decides
 
 PLAIN_TIMING = """
@@ -67,7 +72,7 @@ def int8_layers(report):
 
 def builder(folder, out, **usual):
     usual = {"calib": folder / "calib.npz", "effort": "fast", "backend": "onnxruntime", **usual}
-    return lambda **options: trtq.build(folder / "model.onnx", output=out, **usual, **options)
+    return lambda **options: trtq.build(folder / "model.onnx", **{"output": out, **usual, **options})
 
 
 def main_job(zoo, models, out):
@@ -122,50 +127,47 @@ def one_entry_profile():
     return mock.patch.object(Measurer, "_measure", collapsed)
 
 
-def against_greedy(zoo, models, out, ways, checks, percentile):
-    table(
-        "Model",
-        "Budget ms",
-        "Search",
-        "Met",
-        "Builds",
-        "Confirmations",
-        "INT8 layers",
-        "Error",
-        "Holds again",
-    )
-    ratios, held = {"profile": [], "collapsed": []}, []
-    for name in models:
-        build = builder(
-            zoo / name,
-            out,
-            eval=first(zoo / name / "eval.npz", checks),
-            max_error=NO_LIMIT,
-            percentile=percentile,
+def timed_again(result, floating, report):
+    """In a new process: whether the speed-up holds, and whether the milliseconds that it stood for do."""
+    with open_device(None) as device:
+        engine, baseline = (
+            device.build(folder / "model.onnx", BuildSettings("onnxruntime")) for folder in (result, floating)
         )
-        times = [plan["ms"] for plan in build()["plans"] if plan["ms"]]
+        timing = device.time(engine, result / INPUTS, TimingSettings(profile=False), baseline)
+    budgets = timing.baseline.value_ms / report["target_speedup"], report["target_ms"]
+    return [timing.bound_ms <= budget for budget in budgets]
+
+
+# Speed-ups are ratios within one process, so a machine that drifts need not time its plans anew.
+@mock.patch.object(timings, "SAME_SPEED", 2)
+def against_greedy(zoo, models, out, ways, checks, searches):
+    counted = "Builds", "Confirmations", "INT8 layers"
+    table("Model", "Speed-up", "Search", "Met", *counted, "Room", "Error", "Holds again", "In ms too")
+    ratios, held, floating = {"profile": [], "collapsed": []}, [], out.with_name("float")
+    for name in models:
+        build = builder(zoo / name, out, eval=first(zoo / name / "eval.npz", checks), max_error=NO_LIMIT)
+        build(target_ms=10_000, output=floating)
+        fastest = min(plan["relative"] for plan in build()["plans"] if plan["ms"])
         for way in ways:
-            budget, reports = times[0] - way * (times[0] - min(times)), {}
-            for search in ("profile", "collapsed", "greedy"):
+            speedup, errors = round(1 / (1 - way * (1 - fastest)), 2), {}
+            for search in searches:
                 with one_entry_profile() if search == "collapsed" else nullcontext():
-                    report = build(target_ms=budget, search="greedy" if search == "greedy" else "profile")
-                again = ""
+                    report = build(speedup=speedup, search="greedy" if search == "greedy" else "profile")
+                again = "", ""
                 if report["met"]:
-                    reports[search], again = report, trtq.validate(out)["met"]
+                    errors[search], again = report["error"], timed_again(out, floating, report)
                     held.append(again)
                 counts = report["builds"], report["confirmations"], int8_layers(report)
-                row(name, budget, search, report["met"], *counts, report["error"], again)
-            for search in ratios.keys() & reports.keys() if "greedy" in reports else ():
-                # A float engine's error is rounding alone.
-                ratios[search].append(
-                    max(reports[search]["error"], 1e-4) / max(reports["greedy"]["error"], 1e-4)
-                )
+                room = f"{1 - report['allowed_relative'] * speedup:.0%}"
+                row(name, speedup, search, report["met"], *counts, room, report["error"], *again)
+            for search in ratios.keys() & errors.keys() if "greedy" in errors else ():
+                ratios[search].append(errors[search] / errors["greedy"])
     print()
     for search, found in ratios.items():
         if found:
             spread = f"mean {np.mean(found):.2f}, most {max(found):.2f}"
             print(f"{search}, error over greedy's in {len(found)} cases: {spread}")
-    print(f"Met results that held in a new process: {sum(held)} of {len(held)}")
+    print("Of {} met results, {} held as speed-ups and {} in ms.".format(len(held), *np.sum(held, axis=0)))
 
 
 def eight_layers():
@@ -236,15 +238,15 @@ def main():
     parser.add_argument(
         "--ways", nargs="+", type=float, default=WAYS, help="budgets, from float (0) to fastest (1)"
     )
-    parser.add_argument("--checks", type=int, default=64, help="samples on which errors are compared")
-    parser.add_argument("--percentile", type=float, default=95, help="of the budgets in the part `greedy`")
+    parser.add_argument("--checks", type=int, default=256, help="samples on which errors are compared")
+    parser.add_argument("--searches", nargs="+", choices=SEARCHES, default=SEARCHES)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "out")
         if "main" in given.parts:
             main_job(given.zoo, given.models, out)
         if "greedy" in given.parts:
-            against_greedy(given.zoo, given.models, out, given.ways, given.checks, given.percentile)
+            against_greedy(given.zoo, given.models, out, given.ways, given.checks, given.searches)
         if "exhaustive" in given.parts:
             against_every_plan(out, given.ways)
 
