@@ -79,7 +79,7 @@ def test_a_file_alone_is_timed_on_made_up_inputs_and_passes_nothing(tmp_path):
     [
         (["--target-ms", "nan"], "above 0"),
         (["--duration", "-1"], "above 0"),
-        (["--percentile", "100"], "under 100"),
+        (["--percentile", "100"], "at most 99.99"),
         (["--runs", "99", "--duration", "1"], "not both"),
         (["--tolerance", "0.2"], "--baseline"),
         (["--baseline", "absent.json"], "Cannot read"),

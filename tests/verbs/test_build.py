@@ -204,7 +204,7 @@ def test_each_board_gets_its_own_folder(build, tmp_path, monkeypatch):
         ({"target_ms": 0}, "above 0"),
         ({"target_ms": float("nan")}, "above 0"),
         ({"target_ms": 1, "speedup": 2}, "not both"),
-        ({"target_ms": 1, "percentile": 100}, "under 100"),
+        ({"target_ms": 1, "percentile": 99.999}, "at most 99.99"),
         ({"target_ms": 1, "metric": "top1"}, "go together"),
         ({"target_ms": 1, "metric": "top1", "max_drop": 0}, "needs a label"),
         ({"target_ms": 1, "metric": "absent.py:f", "max_drop": 0}, "neither top1"),

@@ -18,7 +18,7 @@ def percentile_of(ordered: Sequence[float], percent: float) -> float:
 def least_runs(percent: float) -> int:
     """The fewest runs that give a bound, which is then the slowest of them."""
     if not 0 < percent <= 99.99:
-        raise InputError(f"The percentile must be above 0 and at most 99.99, not {percent:g}.")
+        raise InputError(f"--percentile is {percent:g}. Give one above 0 and at most 99.99, such as 95.")
     return math.ceil(math.log(_RISK) / math.log(percent / 100))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Callable, Mapping, NamedTuple
 
 from trtq.runtime.errors import InputError
+from trtq.runtime.percentiles import least_runs
 
 MAX_ERROR = 0.2
 TOLERANCE = 0.1
@@ -45,8 +46,8 @@ def check_options(given: Mapping[str, Any]) -> None:
             continue
         if not math.isfinite(value) or value < 0 or (value == 0 and option.name not in _MAY_BE_ZERO):
             raise InputError(f"{option.flag} is {value:g}. Give a number above 0.")
-    if given["percentile"] is not None and given["percentile"] >= 100:
-        raise InputError("--percentile must be under 100: no number of runs bounds the slowest. Try 99.9.")
+    if given["percentile"] is not None:
+        least_runs(given["percentile"])
     if given["runs"] is not None and given["duration"] is not None:
         raise InputError("Give --runs or --duration, not both.")
     if given["tolerance"] is not None and given["baseline"] is None:

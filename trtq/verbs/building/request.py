@@ -10,6 +10,7 @@ from typing import Any, Callable, Sequence
 from trtq.graph.targets import MODES, Target
 from trtq.recipe.settings import EFFORTS, check_choice
 from trtq.runtime.errors import InputError
+from trtq.runtime.percentiles import least_runs
 from trtq.runtime.validation.options import MAX_ERROR
 from trtq.runtime.values import BACKENDS, DeviceInfo, TimingSettings
 
@@ -59,6 +60,7 @@ class Request:
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise InputError(f"{flag(name)} is {value:g}. Give a number above 0.")
+        least_runs(self.percentile)
         for name, choices in CHOICES.items():
             if getattr(self, name) is not None:
                 check_choice(name, getattr(self, name), choices)
@@ -74,7 +76,6 @@ class Request:
                 "fastest plan within that error.",
             ),
             (self.target_ms and self.speedup, "Give --target-ms or --speedup, not both."),
-            (self.percentile >= 100, "--percentile must be under 100: no number of runs bounds the slowest."),
             (
                 (self.metric is None) != (self.max_drop is None),
                 "--metric and --max-drop go together, as in --metric top1 --max-drop 0.01.",
