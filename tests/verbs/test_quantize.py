@@ -64,6 +64,13 @@ def test_a_tight_limit_keeps_sensitive_layers_float(files, tmp_path):
     assert "the error limit" in {layer["why_float"] for layer in tight["layers"]}
 
 
+def test_one_rule_to_keep_may_be_a_plain_string(files, tmp_path):
+    report = trtq.quantize(
+        *files, output=tmp_path / "q.onnx", effort="fast", all_layers=True, keep="Gemm*=fp32"
+    )
+    assert [layer["precision"] for layer in report["layers"][-2:]] == ["int8", "fp32"]
+
+
 def test_a_missed_limit_exits_3_and_leaves_the_earlier_file(files, tmp_path):
     (output := tmp_path / "q.onnx").write_text("earlier")
     run = cli(

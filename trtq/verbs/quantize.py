@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from trtq.recipe.settings import EFFORTS, FitSettings, check_choice
 from trtq.report.handoff import precision_flags
 from trtq.runtime.detector import Detector
 from trtq.runtime.errors import InputError
+from trtq.runtime.validation.options import MAX_ERROR
 from trtq.runtime.values import Accuracy, BuildSettings
 from trtq.search.problem import Choice
 from trtq.search.sensitivity import sensitivities
@@ -30,7 +31,6 @@ from trtq.verbs.output_file import check_writable, replacing
 logger = logging.getLogger(__name__)
 
 FORMAT = 1
-_MAX_ERROR = 0.2
 _DETECTOR_SAMPLES = 128
 
 
@@ -49,7 +49,7 @@ def quantize(
     target: str = "tensorrt-10.3",
     plan: str | Path | None = None,
     max_error: float | None = None,
-    keep: tuple[str, ...] = (),
+    keep: Sequence[str] = (),
     detector: str | None = None,
     **fitting: Any,
 ) -> dict[str, Any]:
@@ -61,7 +61,7 @@ def quantize(
     float_type = float_type or "fp16"
     settings, runtime, path = FitSettings(**fitting), Target.named(target), Path(output)
     layout = Detector.parse(detector) if detector else None
-    limit = None if all_layers else max_error or _MAX_ERROR
+    limit = None if all_layers else max_error or MAX_ERROR
     check_writable(path, model, calib, eval, plan)
     inputs = load_inputs(model, calib, eval, preprocess=preprocess, shape=shape)
     graph = Graph.load(inputs.model, inputs.split.fit)
@@ -121,7 +121,7 @@ def _check_options(
     check_choice("float", float_type or "fp16", ("fp16", "fp32"))
     check_choice("effort", effort, EFFORTS)
     if max_error is not None and not 0 < max_error < math.inf:
-        raise InputError(f"--max-error is {max_error}. Give a number above 0, such as {_MAX_ERROR}.")
+        raise InputError(f"--max-error is {max_error}. Give a number above 0, such as {MAX_ERROR}.")
     half = precision == "fp16"
     for clash, options in (
         (half and float_type == "fp32", "--precision fp16 and --float fp32"),

@@ -55,7 +55,7 @@ def validate(
     if max_error is not None and not references and (inputs or not subject.terms):
         raise InputError("--max-error needs outputs to compare with. Give --inputs and --references.")
     with open_device(device) as opened, cache.scratch() as scratch:
-        info, engine = subject.load(opened, plugin)
+        info, engine = subject.load(opened, [plugin] if isinstance(plugin, str) else plugin)
         stored = subject.terms or result.Terms(info, engine, TimingSettings(), None, MAX_ERROR)
         notes = [f"Since the build, {change}." for change in differences(stored.device, info)]
         plain = TimingSettings(stored.timing.percentile, stored.timing.rate, stored.timing.copies)

@@ -107,13 +107,12 @@ class Bench:
     def settings(self) -> BuildSettings:
         """Those that every plan shares."""
         request = self.subject.request
-        plugins = (Path(file).resolve() if Path(file).is_file() else file for file in request.plugin)
         return BuildSettings(
             self.info.backend,
             self.subject.workload.shapes,
             dla=request.dla,
             workspace=request.workspace and request.workspace << 20,
-            plugins=tuple(map(str, plugins)),
+            plugins=tuple(map(str, request.plugin)),
             arch=request.arch,
         )
 

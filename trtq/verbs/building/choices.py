@@ -41,9 +41,9 @@ class Choices:
         return "kept by --keep" if layer in self.kept else self.barred.get(layer)
 
 
-def kept_layers(graph: Graph, keep: Sequence[str]) -> dict[str, str]:
+def kept_layers(graph: Graph, keep: str | Sequence[str]) -> dict[str, str]:
     names, kept = [layer.name for layer in graph.layers], {}
-    for rule in keep:
+    for rule in [keep] if isinstance(keep, str) else keep:
         pattern, _, precision = rule.rpartition("=")
         if not pattern or precision not in ("fp16", "fp32"):
             raise InputError(f"Cannot read --keep {rule!r}. Write PATTERN=fp16 or PATTERN=fp32.")
