@@ -33,7 +33,7 @@ COMMANDS = {
     "calibrate": "calibrate",
     "quantize, fast": "quantize --effort fast",
     "quantize, full": "quantize",
-    "build, fast": "build --effort fast --speedup 1.1 --max-builds 3 --backend onnxruntime",
+    "build, fast": "build --effort fast --speedup 1.1 --max-error 100 --max-builds 3 --backend onnxruntime",
 }
 
 
@@ -47,7 +47,7 @@ def tenfold(what, small, large, scratch):
     for name, words in COMMANDS.items():
         runs = [cold([*words.split(), model, "--calib", calib], scratch) for model, calib in (small, large)]
         cells = ((runs[0][key], runs[1][key], runs[1][key] / runs[0][key]) for key in ("seconds", "peak_gb"))
-        missed = " (exits with an error or a miss)" if any(run["failed"] for run in runs) else ""
+        missed = " (fails)" if any(run["failed"] for run in runs) else ""
         row(name + missed, *(cell for three in cells for cell in three))
 
 

@@ -32,7 +32,10 @@ def build(file: Path, shapes: dict, arch: str) -> Engine | None:
     try:
         with open_device(None) as device:
             return device.build(file, BuildSettings(TARGET.backend, shapes, strongly_typed=True, arch=arch))
-    except BuildError:
+    except BuildError as error:
+        if file.stem != "theirs":
+            raise
+        print(f"ModelOpt's file does not build: {error}", file=sys.stderr)
         return None
 
 
