@@ -1,8 +1,8 @@
 """Telling an attention mask from activations that really are very negative."""
 
 MASK_CEILING = -5000.0  # nothing above this is a mask
+BEYOND_ACTIVATIONS = 1e8
 
-_BEYOND_ACTIVATIONS = 1e8
 _USUAL_FILLS = (32752.0, 65504.0, 131008.0, *(k * 10.0**n for n in range(4, 9) for k in (1, 2, 3, 5)))
 _GAP = 8
 
@@ -14,7 +14,7 @@ def is_mask(least: float, most: float, other_peak: float) -> bool:
     """
     if least < _GAP * other_peak:
         return False
-    if least >= _BEYOND_ACTIVATIONS:
+    if least >= BEYOND_ACTIVATIONS:
         return True
     spread = 4 * other_peak
     return any(

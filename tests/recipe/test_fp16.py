@@ -11,7 +11,7 @@ from tests import graphs
 from tests.graphs import Net, decibels, run
 from trtq.export.half import to_half
 from trtq.graph.executor import Executor
-from trtq.recipe.fp16 import measure_ranges, scale_for_fp16, scale_from_ranges
+from trtq.recipe.fp16 import measure_ranges, scale_from_ranges
 
 WIDTH = 16
 LOWEST = np.finfo(np.float32).min
@@ -53,10 +53,15 @@ def in_half(model, keep_fp32, feeds):
     return next(iter(Executor(model).run(feeds).values())).numpy(force=True)
 
 
+def scale_for_fp16(proto, feeds, **options):
+    model = ir.from_proto(proto)
+    return scale_from_ranges(model, measure_ranges(model, [feeds]), **options)
+
+
 def check(proto, feeds, unseen=None, least=40):
     """Scale a model, and compare it in FP32 and in true FP16. Returns the scaling and the operators added."""
     unseen = unseen or {name: 2 * x if x.dtype == np.float32 else x for name, x in feeds.items()}
-    scaling = scale_for_fp16(ir.from_proto(proto), lambda: [feeds])
+    scaling = scale_for_fp16(proto, feeds)
     names = {node.name for node in proto.graph.node}
     assert names <= {node.name for node in scaling.model.graph}
     added = [node.op_type for node in scaling.model.graph if node.name not in names]
@@ -71,11 +76,11 @@ def fails_when_cast(proto, feeds):
     return not decibels(run(proto, feeds)[0], in_half(ir.from_proto(proto), (), feeds)) > 10
 
 
-def test_a_model_that_needs_nothing_is_untouched_after_one_pass():
-    model, passes = ir.from_proto(graphs.resnet()), []
+def test_a_model_that_needs_nothing_is_untouched():
+    model = ir.from_proto(graphs.resnet())
     before = ir.to_proto(model)
-    scaling = scale_for_fp16(model, lambda: passes.append(1) or [graphs.images(4)])
-    assert (ir.to_proto(model), scaling.keep_fp32, scaling.risks, passes) == (before, {}, [], [1])
+    scaling = scale_from_ranges(model, measure_ranges(model, [graphs.images(4)]))
+    assert (ir.to_proto(model), scaling.keep_fp32, scaling.risks) == (before, {}, [])
 
 
 def test_a_faint_branch_and_a_tiny_bias_need_nothing():
@@ -226,7 +231,7 @@ def test_named_tensors_keep_their_values():
     net, x = start()
     inner = layer(net, x, 1e6)
     proto = net.model(layer(net, inner, 1e-6))
-    scaled = scale_for_fp16(ir.from_proto(proto), lambda: [inputs()], unscaled=[inner]).model
+    scaled = scale_for_fp16(proto, inputs(), unscaled=[inner]).model
     before, after = (
         Executor(model).run(inputs(), [inner])[inner] for model in (ir.from_proto(proto), scaled)
     )
@@ -239,7 +244,7 @@ def test_a_plugin_gets_true_values_and_is_never_run():
     scores = proto.graph.output[0].name
     proto.graph.node.append(helper.make_node("EfficientNMS_TRT", [scores], ["boxes"], "nms"))
     proto.graph.output[0].name = "boxes"
-    scaled = scale_for_fp16(ir.from_proto(proto), lambda: [inputs()]).model
+    scaled = scale_for_fp16(proto, inputs()).model
     read = scaled.graph[-1].inputs[0].name
     assert (
         Executor(scaled)
@@ -251,7 +256,7 @@ def test_a_plugin_gets_true_values_and_is_never_run():
 def test_ranges_can_be_cached_as_json():
     proto = stream(spelled_norm)
     ranges = json.loads(json.dumps(measure_ranges(ir.from_proto(proto), [inputs()]), allow_nan=False))
-    direct = scale_for_fp16(ir.from_proto(proto), lambda: [inputs()])
+    direct = scale_for_fp16(proto, inputs())
     assert ir.to_proto(scale_from_ranges(ir.from_proto(proto), ranges).model) == ir.to_proto(direct.model)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.graphs import Net
 from trtq.graph.editing import array_of
-from trtq.recipe.fp16 import Fp16Settings, scale_for_fp16
+from trtq.recipe.fp16 import Fp16Settings, measure_ranges, scale_from_ranges
 from trtq.recipe.fp16.bounds import parameter_exponent
 from trtq.runtime.errors import InputError
 
@@ -61,7 +61,7 @@ def test_a_layer_is_scaled_by_the_literal_factor_and_the_next_undoes_it(settings
     undo = net.constant(net.random.uniform(0.5, 1, (8, 8)) * np.clip(1 / size, 2e-3, 1e4))
     model = ir.from_proto(net.model(net.op("MatMul", y, undo)))
     feeds = {"x": net.random.normal(size=(4, 8)).astype(np.float32) * np.float32(8 if size < 1 else 0.001)}
-    scaling = scale_for_fp16(model, lambda: [feeds], settings)
+    scaling = scale_from_ranges(model, measure_ranges(model, [feeds]), settings)
     factors = weights / array_of(model.graph[0].inputs[1])
     assert np.ptp(factors) == 0
     assert abs(math.log2(factors[0, 0] / literal_factor(weights, settings))) < 1

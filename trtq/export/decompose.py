@@ -58,7 +58,7 @@ def _number(editor: Editor, node: ir.Node, value: float | np.ndarray) -> ir.Valu
     return editor.constant(node, "constant", np.array(value, _type(node).numpy()))
 
 
-def _ints(editor: Editor, node: ir.Node, *values: int) -> ir.Value:
+def sizes(editor: Editor, node: ir.Node, *values: int) -> ir.Value:
     return editor.constant(node, "sizes", np.array(values, np.int64))
 
 
@@ -113,7 +113,7 @@ def _normalization(editor: Editor, node: ir.Node, *, centred: bool) -> None:
 def _group_norm(editor: Editor, node: ir.Node) -> None:
     x, op, groups = node.inputs[0], partial(editor.before, node), attribute(node, "num_groups")
     number = partial(_number, editor, node)
-    grouped = op("Reshape", x, _ints(editor, node, 0, groups, -1))
+    grouped = op("Reshape", x, sizes(editor, node, 0, groups, -1))
     unit = number(np.ones(groups)), number(np.zeros(groups))
     normal = op("InstanceNormalization", grouped, *unit, epsilon=attribute(node, "epsilon", 1e-5))
     # Before opset 21 the parameters were per group.
@@ -127,7 +127,7 @@ def _group_norm(editor: Editor, node: ir.Node) -> None:
 def _attention(editor: Editor, node: ir.Node) -> None:
     op, ints, number = (
         partial(editor.before, node),
-        partial(_ints, editor, node),
+        partial(sizes, editor, node),
         partial(_number, editor, node),
     )
     if any(value is not None for value in node.inputs[4:]):
@@ -173,7 +173,7 @@ def _attention(editor: Editor, node: ir.Node) -> None:
 
 
 def _rotary_embedding(editor: Editor, node: ir.Node) -> None:
-    op, ints = partial(editor.before, node), partial(_ints, editor, node)
+    op, ints = partial(editor.before, node), partial(sizes, editor, node)
     (x, cosines, sines), positions = node.inputs[:3], input_at(node, 3)
     heads = attribute(node, "num_heads") if rank_of(node) == 3 else None
     width = _size(node, 0, -1) // (heads or 1)

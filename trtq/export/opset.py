@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from trtq.export.decompose import DECOMPOSITIONS, NotExpressible, constant_input, rank_of
+from trtq.export.decompose import DECOMPOSITIONS, NotExpressible, constant_input, rank_of, sizes
 from trtq.graph.editing import (
     Editor,
     attribute,
@@ -129,10 +130,7 @@ def _split(editor: Editor, node: ir.Node, source: int, target: int) -> None:
                 node, 1, np.array([*[part] * (count - 1), size - part * (count - 1)], np.int64)
             )
             return
-
-        def ints(*values: int) -> ir.Value:
-            return editor.constant(node, "sizes", np.array(values, np.int64))
-
+        ints = partial(sizes, editor, node)
         total = editor.before(node, "Gather", editor.before(node, "Shape", whole), ints(axis))
         each = editor.before(node, "Div", editor.before(node, "Add", total, ints(count - 1)), ints(count))
         last = editor.before(node, "Sub", total, editor.before(node, "Mul", each, ints(count - 1)))

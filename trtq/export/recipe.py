@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from trtq.graph.executor.tensors import along
 from trtq.graph.layers import Layer
 
 LOWEST, HIGHEST = -128, 127
@@ -95,8 +96,3 @@ class Recipe:
         if self.factors is None or variables is None:
             return None
         return self.factors[torch.as_tensor(variables, device=self.factors.device)]
-
-
-def along(values: Tensor, tensor: Tensor, axis: int) -> Tensor:
-    """Per-channel values, shaped to broadcast along one axis of a tensor."""
-    return values.reshape(-1, *[1] * (tensor.ndim - 1 - axis % tensor.ndim))

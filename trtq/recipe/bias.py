@@ -13,7 +13,8 @@ from typing import Any
 from torch import Tensor
 
 from trtq.export.folding import bias_of
-from trtq.export.recipe import Recipe, along
+from trtq.export.recipe import Recipe
+from trtq.graph.executor.tensors import along
 from trtq.graph.model import Feeds
 from trtq.graph.padding import Padding
 from trtq.graph.placement import Placement

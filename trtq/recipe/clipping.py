@@ -7,7 +7,8 @@ from collections import defaultdict
 import torch
 from torch import Tensor
 
-from trtq.export.recipe import HIGHEST, LOWEST, Grid, Recipe, along
+from trtq.export.recipe import HIGHEST, LOWEST, Grid, Recipe
+from trtq.graph.executor.tensors import along
 from trtq.graph.padding import Padding
 from trtq.graph.placement import Placement
 from trtq.recipe.grids import rescaled

@@ -12,9 +12,9 @@ from trtq.graph.padding import Padding
 from trtq.graph.placement import Placement
 from trtq.inputs.samples import Samples
 from trtq.recipe.passes import watch
+from trtq_calibrators.masks import BEYOND_ACTIVATIONS
 
 _ROWS = 128  # further samples share rows, so memory does not grow with them
-_MASK_SIZED = 1e8
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def _bounds(tensor: Tensor, axis: int, padding: Padding) -> Tensor:
 
     real = padding.real(tensor)
     bounds = over(real)[: padding.count]
-    if not (bounds < _MASK_SIZED).all():
-        usable = tensor.isfinite() & (tensor > -_MASK_SIZED)
+    if not (bounds < BEYOND_ACTIVATIONS).all():
+        usable = tensor.isfinite() & (tensor > -BEYOND_ACTIVATIONS)
         bounds = over(usable if real is None else usable & real)[: padding.count]
     return bounds.cpu()

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from trtq.export.folding import bias_of
-from trtq.export.recipe import HIGHEST, LOWEST, Grid, Recipe, Weights, along
+from trtq.export.recipe import HIGHEST, LOWEST, Grid, Recipe, Weights
+from trtq.graph.executor.tensors import along
 from trtq.graph.placement import Quantizer
 from trtq.recipe.feedback import rounded
 from trtq.recipe.grids import rescaled

@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trtq.export.recipe import along
+from trtq.graph.executor.tensors import along
 from trtq.graph.model import Feeds, Graph
 from trtq.graph.padding import Padding
 from trtq.inputs.samples import Samples
 from trtq.runtime.channels import ChannelErrors
+from trtq_calibrators.masks import BEYOND_ACTIVATIONS
 
 Run = Callable[[Feeds], Mapping[str, Tensor]]
 
 _MOST_SAMPLES = 64
-_MASK_SIZED = 1e8
 _LARGEST_BATCH = 8  # so that a contest can drop a loser early
 
 
@@ -60,7 +60,7 @@ class Objective:
 
 def _counted(output: Tensor, padding: Padding) -> Tensor:
     output = padding.blank(output.float(), math.nan)
-    return torch.where(output.abs() < _MASK_SIZED, output, math.nan)
+    return torch.where(output.abs() < BEYOND_ACTIVATIONS, output, math.nan)
 
 
 def _gain(references: list[Tensor]) -> tuple[int | None, Tensor]:

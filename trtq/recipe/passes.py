@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from trtq.graph.executor.tensors import flat
 from trtq.graph.model import Graph
 from trtq.graph.padding import Padding
 from trtq.inputs.samples import Samples
@@ -76,12 +77,3 @@ def _real_rows(tensor: Tensor, real: Tensor) -> Tensor:
     if tensor.ndim < 2 or real.shape[1] == 1:
         return tensor[real.ravel()]
     return tensor.flatten(0, 1).index_select(0, real.ravel().nonzero()[:, 0])
-
-
-def flat(tensor: Tensor) -> Tensor:
-    """All values in the order of memory, which needs no copy."""
-    return tensor.permute(memory_order(tensor)).reshape(-1)
-
-
-def memory_order(tensor: Tensor) -> list[int]:
-    return sorted(range(tensor.ndim), key=tensor.stride, reverse=True)

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 
 from trtq import cache
-from trtq.graph.executor.tensors import from_numpy
-from trtq.recipe.passes import memory_order
+from trtq.graph.executor.tensors import from_numpy, memory_order
 
 Tensors = dict[str, Any]
 

@@ -12,10 +12,9 @@ from trtq.runtime.detections import DetectionCount
 from trtq.runtime.detector import Detector
 from trtq.runtime.errors import InputError
 from trtq.runtime.values import Accuracy
-from trtq_calibrators.masks import MASK_CEILING
+from trtq_calibrators.masks import BEYOND_ACTIVATIONS, MASK_CEILING
 
 _MASK_FILLS = (-1e4, -65504.0)
-_LOWEST_REAL_OUTPUT = -1e8
 
 
 class Judge:
@@ -101,7 +100,7 @@ class _FloatError:
         if expected.shape != got.shape:
             got = np.zeros_like(expected)  # all of it counts as lost
         expected, got = expected.astype(np.float64), got.astype(np.float64)
-        masked = (expected <= _LOWEST_REAL_OUTPUT) | np.isin(expected, _MASK_FILLS)
+        masked = (expected <= -BEYOND_ACTIVATIONS) | np.isin(expected, _MASK_FILLS)
         counted = ~(np.isnan(expected) | (masked & (got <= MASK_CEILING)))
         if not counted.all():
             expected, got = np.where(counted, expected, 0), np.where(counted, got, 0)

@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable, Iterator
 
 from trtq.runtime.values import Accuracy
+from trtq.search.bracket import CLOSE_ENOUGH, next_allowance
 from trtq.search.problem import FLOAT, Choice, Problem
 
 _MOST_TRIALS = 4
 _MOST_CONFIRMATIONS = 3
 # Other samples give other figures, so a trial must pass with room to spare.
 _ERROR_ROOM, _LOST_DETECTIONS, _ADDED_DETECTIONS = 0.9, 0.035, 0.07
-_CLOSE_ENOUGH, _AIM = 0.85, 0.95
 _RETREAT = 0.5  # of the summed sensitivity
 
 
@@ -25,13 +25,9 @@ def plans_within(problem: Problem, trial: Callable[[Choice], Accuracy], limit: f
             break
         excess = _excess(trial(int8), limit)
         best, refused = (int8, refused) if excess <= 1 else (best, cost)
-        if _CLOSE_ENOUGH <= excess <= 1 or best == problem.everything:
+        if CLOSE_ENOUGH <= excess <= 1 or best == problem.everything:
             break
-        # Error grows as the root of the cost. Where that leads out of the bracket, halve the bracket.
-        allowance = cost * (_AIM / max(excess, 1e-3)) ** 2
-        if not problem.cost(best) < allowance < refused:
-            allowance = (problem.cost(best) + refused) / 2
-        int8 = _most_work_within(problem, allowance)
+        int8 = _most_work_within(problem, next_allowance(cost, excess, problem.cost(best), refused))
     for _ in range(_MOST_CONFIRMATIONS):
         if best:
             yield best

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from trtq.search.bracket import CLOSE_ENOUGH, next_allowance
 from trtq.search.estimate import estimate_times
 from trtq.search.problem import FLOAT, Choice, Problem
 from trtq.search.profile import faster_untried
@@ -12,8 +13,6 @@ from trtq.search.trials import Trials
 
 MAX_FITS = 4
 BUILDS_PER_FIT = 2
-AIM = 0.95  # of the limit, since other samples give another error
-CLOSE_ENOUGH = 0.85
 
 
 def fastest_within(
@@ -41,10 +40,7 @@ def fastest_within(
                 break
         else:
             refused = cost
-        # Error grows as the root of the cost. Where that leads out of the bracket, halve the bracket.
-        allowance = cost * (AIM * limit / error) ** 2 if error else math.inf
-        if not passed < allowance < refused:
-            allowance = (passed + refused) / 2
+        allowance = next_allowance(cost, error / limit, passed, refused)
     return best
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from trtq.graph.executor.registry import operator, require
-from trtq.graph.executor.tensors import torch_type
+from trtq.graph.executor.tensors import along, torch_type
 
 _SAME_IN_TORCH: dict[str, Callable[..., Tensor]] = {
     "Abs": torch.abs,
@@ -129,9 +129,7 @@ def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "
 
 
 def _along(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
-    if parameter.numel() == 1:
-        return parameter.reshape(())
-    return parameter.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
+    return parameter.reshape(()) if parameter.numel() == 1 else along(parameter, x, axis)
 
 
 @operator("QuantizeLinear")

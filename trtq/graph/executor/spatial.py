@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from trtq.graph.executor.registry import ints, operator, require
+from trtq.graph.executor.tensors import along
 
 Sizes = Sequence[int]
 _CONVOLUTIONS = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3d}
@@ -211,7 +212,7 @@ def resize(
         if mode == "nearest":
             x = x.index_select(axis, _ROUNDINGS[nearest_mode](at).long())
         else:
-            share = at.frac().reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim)).to(x.dtype)
+            share = along(at.frac(), x, axis).to(x.dtype)
             x = torch.lerp(x.index_select(axis, at.long()), x.index_select(axis, at.ceil().long()), share)
     return x
 

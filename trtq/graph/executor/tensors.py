@@ -44,6 +44,20 @@ def from_numpy(array: np.ndarray) -> Tensor:
         return torch.from_numpy(array)
 
 
+def along(values: Tensor, tensor: Tensor, axis: int) -> Tensor:
+    """Per-channel values, shaped to broadcast along one axis of a tensor."""
+    return values.reshape(-1, *[1] * (tensor.ndim - 1 - axis % tensor.ndim))
+
+
+def flat(tensor: Tensor) -> Tensor:
+    """All values in the order of memory, which needs no copy."""
+    return tensor.permute(memory_order(tensor)).reshape(-1)
+
+
+def memory_order(tensor: Tensor) -> list[int]:
+    return sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+
+
 class Constants(Mapping[str, Tensor]):
     """A graph's initializers, each made into a tensor when first read."""
 
@@ -65,10 +79,6 @@ class Constants(Mapping[str, Tensor]):
             on_host = not tensor.is_floating_point() and tensor.numel() <= _SHAPE_SIZED
             self._made[name] = tensor if on_host else tensor.to(self._device)
         return self._made[name]
-
-    def __setitem__(self, name: str, tensor: Tensor) -> None:
-        """Use `tensor` in later runs. The model is not changed."""
-        self._made[name] = tensor
 
     def __contains__(self, name: object) -> bool:
         return name in self._values

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from trtq.graph.editing import attribute, tensors_read
+from trtq.graph.flow import SHAPE_READERS
 from trtq.recipe.fp16 import algebra
 from trtq.recipe.fp16.program import Program
 from trtq.recipe.fp16.windows import SUBNORMAL_STEPS, UNBOUNDED, Slot, Use, Window
@@ -77,7 +78,7 @@ class _Problem:
                 self._pin(self._add_use((None, index), value))
 
     def _add_node(self, node: ir.Node) -> None:
-        if node.op_type in ("Shape", "Size"):
+        if node.op_type in SHAPE_READERS:
             return
         at = {index: self._add_use((node, index), node.inputs[index]) for index in algebra.float_inputs(node)}
         at |= {

@@ -16,7 +16,7 @@ from torch import Tensor
 from trtq.export.half_scales import FP16_MAX
 from trtq.graph.editing import attribute, is_standard, tensors_read
 from trtq.graph.executor import Executor
-from trtq.graph.executor.tensors import from_numpy
+from trtq.graph.executor.tensors import flat, from_numpy
 from trtq.recipe.fp16.algebra import LAYERS, powers
 
 Ranges = Mapping[str, Sequence[float]]
@@ -134,8 +134,7 @@ def _range_of(tensor: Tensor, by_element: bool, by_row: bool) -> Range:
     peak = _peak(tensor)
     if peak == 0:
         return Range()
-    in_memory_order = tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True)).reshape(-1)
-    sample = _magnitudes(in_memory_order[:: tensor.numel() // _SAMPLED | 1])
+    sample = _magnitudes(flat(tensor)[:: tensor.numel() // _SAMPLED | 1])
     # Huge fill values must not hide the numbers beside them.
     ordinary = sample[sample <= FP16_MAX]
     if 20 * ordinary.size >= sample.size:

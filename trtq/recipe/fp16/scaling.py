@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from trtq.recipe.fp16.bounds import Fp16Settings
 from trtq.recipe.fp16.exponents import HALF_SHIFT, Exponents, choose_exponents
 from trtq.recipe.fp16.islands import never_half
 from trtq.recipe.fp16.masks import Masks, fill_size, find_masks, shrink_masks
-from trtq.recipe.fp16.ranges import Range, Ranges, measure_ranges
+from trtq.recipe.fp16.ranges import Range, Ranges
 from trtq.recipe.fp16.windows import Slot, Use, Window, find_windows
 
 _DEFAULTS = Fp16Settings()
@@ -37,24 +37,13 @@ class Fp16Scaling:
     risks: list[Risk]
 
 
-def scale_for_fp16(
-    model: ir.Model,
-    batches: Callable[[], Iterable[Mapping[str, np.ndarray]]],
-    settings: Fp16Settings = _DEFAULTS,
-    *,
-    unscaled: Collection[str] = (),
-) -> Fp16Scaling:
-    """Scale a cleaned model in place. It stays an FP32 graph, and its nodes keep their names.
-
-    Inner tensors may now hold a multiple of their old values, except those named in `unscaled`.
-    """
-    return scale_from_ranges(model, measure_ranges(model, batches()), settings, unscaled=unscaled)
-
-
 def scale_from_ranges(
     model: ir.Model, ranges: Ranges, settings: Fp16Settings = _DEFAULTS, *, unscaled: Collection[str] = ()
 ) -> Fp16Scaling:
-    """The same, given what `measure_ranges` found for this model."""
+    """Scale a cleaned model in place, by what `measure_ranges` found. It stays FP32, and keeps its names.
+
+    Inner tensors may now hold a multiple of their old values, except those named in `unscaled`.
+    """
     measured = {name: Range(*found) for name, found in ranges.items()}
     keep_fp32 = dict(never_half(model, measured))
     nodes, editor = half_nodes(model, keep_fp32), Editor(model)

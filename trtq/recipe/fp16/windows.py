@@ -13,6 +13,7 @@ import onnx_ir as ir
 from trtq.export.half import reads_half
 from trtq.export.half_scales import FP16_MAX, FP16_NORMAL
 from trtq.graph.editing import QUANTIZERS, array_of
+from trtq.graph.flow import SHAPE_READERS
 from trtq.recipe.fp16 import algebra
 from trtq.recipe.fp16.bounds import Fp16Settings, exponent_over, exponent_under, parameter_exponent
 from trtq.recipe.fp16.demands import Demand, ceiling_of, growth_factors, need_of
@@ -88,7 +89,7 @@ def find_windows(
                 found = found._replace(partial_sum=4 * found.peak * math.sqrt(settings.high))
                 demands[value] = Demand(demands[value].need * math.sqrt(_COARSEST))
             windows[value] = _activation_window(found, demands[value], growth[value], settings)
-        if node.op_type in ("Shape", "Size"):
+        if node.op_type in SHAPE_READERS:
             continue
         typical = measured(results[0]).typical if results else 0.0
         demand = reduce(Demand.together_with, [demands[value] for value in results] or [Demand()])

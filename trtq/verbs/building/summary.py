@@ -72,7 +72,7 @@ def _speed(decision: Decision, timing: Timing | None) -> dict[str, Any]:
         "other_way": other and {"rate": other.rate, "value_ms": other.value_ms, "bound_ms": other.bound_ms},
         "baseline_ms": baseline_ms,
         "baseline_precision": decision.baseline and decision.baseline.plan.rest,
-        "speedup": timing and (timing.baseline or timing).value_ms / timing.value_ms,
+        "speedup": timing and baseline_ms and baseline_ms / timing.value_ms,
         "samples_ms": [round(ms, 4) for ms in timing.samples_ms] if timing else [],
         "state": dict(timing.state) if timing else {},
     }
