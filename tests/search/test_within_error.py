@@ -36,3 +36,8 @@ def test_a_loose_limit_still_leaves_slower_layers_float():
 
 def test_float_is_the_answer_when_no_layer_fits():
     assert search(Scripted(), 0.1, lambda int8: math.inf) == frozenset()
+
+
+def test_a_limit_of_zero_gives_float():
+    device = Scripted()
+    assert search(device, 0, device.error) == frozenset()

@@ -63,6 +63,12 @@ def test_the_reported_command_gives_the_same_plan_and_a_table_that_says_cpu(buil
     assert "ms (CPU)" in ended.output and f"{len(lowered(report))} INT8" in ended.output
 
 
+def test_a_layer_kept_in_fp16_stays_float_under_another_sensitivity(build):
+    report = build(target_ms=7.7, keep="*2=fp16", sensitivity="cosine")
+    assert (report["met"], report["sensitivity"], len(lowered(report))) == (True, "cosine", 3)
+    assert [layer["why_float"] for layer in report["layers"]] == [None, "kept by --keep", None, None]
+
+
 def test_greedy_takes_a_build_per_step(build):
     report = build(target_ms=7.7, search="greedy")
     assert [plan["int8_layers"] for plan in report["plans"]] == [0, 4, 1, 2, 3]

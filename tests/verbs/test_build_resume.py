@@ -7,7 +7,10 @@ import pytest
 from tests import graphs
 from tests.verbs.scripted_device import Script, builder, small_net, small_samples
 from trtq import cache
+from trtq.recipe import fitter
 from trtq.runtime.cpu.backend import CpuBackend
+from trtq.runtime.errors import BuildError
+from trtq.verbs.building.bench import Bench
 
 
 @pytest.fixture
@@ -27,6 +30,8 @@ def test_a_run_stopped_again_and_again_builds_and_times_no_plan_twice(tmp_path, 
         return real_build(backend, model, *arguments)
 
     monkeypatch.setattr(CpuBackend, "build", counted)
+    fit_fast, fits = fitter.fit_fast, []
+    monkeypatch.setattr(fitter, "fit_fast", lambda *arguments: fits.append(1) or fit_fast(*arguments))
     report, stops = None, 0
     while report is None:
         script.jobs.clear()
@@ -43,6 +48,7 @@ def test_a_run_stopped_again_and_again_builds_and_times_no_plan_twice(tmp_path, 
             assert not (tmp_path / "out/report.json").exists()
     assert report["met"] and stops >= 4
     assert len(built) == len(set(built))
+    assert len(fits) == 1
     assert len(search_timings(script)) == report["builds"] - 1
 
 
@@ -56,6 +62,64 @@ def test_a_second_run_times_only_float_and_its_final_engine_unless_the_speed_has
     script.slowdown = lambda settings: 2.0
     assert build(target_ms=17)["met"]
     assert len(search_timings(script)) == first["builds"] - 1
+
+
+@pytest.mark.parametrize(("target_ms", "int8_layers"), [(10.2, 0), (9, 2)])
+def test_timings_kept_from_a_slower_moment_cost_no_accuracy(tmp_path, script, target_ms, int8_layers):
+    build, script.slowdown = builder(tmp_path), lambda settings: 1.14
+    build(target_ms=10.2)
+    script.slowdown = lambda settings: 1.0
+    report = build(target_ms=target_ms)
+    assert sum(layer["precision"] == "int8" for layer in report["layers"]) == int8_layers
+
+
+def failing(monkeypatch, when):
+    build, failed = Bench.build, []
+
+    def refuse(bench, plan, effort, islands=False):
+        if when(plan, effort):
+            failed.append(plan)
+            raise BuildError("no kernel")
+        return build(bench, plan, effort, islands)
+
+    monkeypatch.setattr(Bench, "build", refuse)
+    return failed
+
+
+def test_a_failed_build_is_not_repeated_on_resuming_but_is_by_a_later_run(tmp_path, script, monkeypatch):
+    build, failed = builder(tmp_path), failing(monkeypatch, lambda plan, _: len(plan.int8) == 4)
+
+    def stop(kind):
+        if failed:
+            raise KeyboardInterrupt
+
+    script.before_job = stop
+    with pytest.raises(KeyboardInterrupt):
+        build(target_ms=9)
+    script.before_job = lambda kind: None
+    report = build(target_ms=9)
+    assert (report["met"], report["plans"][-1]["outcome"], len(failed)) == (
+        True,
+        "did not build: no kernel",
+        1,
+    )
+    build(target_ms=9)
+    assert len(failed) == 2
+
+
+def test_a_plan_that_does_not_build_once_fitted_gives_way_to_the_next(tmp_path, script, monkeypatch):
+    failed = failing(monkeypatch, lambda plan, effort: effort == "fast" and not failed)
+    report = builder(tmp_path)(target_ms=9)
+    assert report["met"]
+    assert {layer["name"] for layer in report["layers"] if layer["precision"] == "int8"} != failed[0].int8
+    assert "did not build once fitted" in report["warnings"][0]
+
+
+def test_a_builder_that_refuses_every_fitted_plan_ends_the_run(tmp_path, script, monkeypatch):
+    failed = failing(monkeypatch, lambda plan, effort: effort == "fast")
+    with pytest.raises(BuildError, match="no kernel"):
+        builder(tmp_path)(target_ms=9)
+    assert len(failed) == 3
 
 
 def test_a_run_killed_in_mid_search_carries_on_from_its_files(tmp_path):

@@ -51,8 +51,12 @@ class Trials:
             try:
                 self.measured[int8] = self._measure(int8)
             except BuildError as error:
-                self.failed[int8] = str(error)
+                self.fail(int8, error)
         return self.measured.get(int8)
+
+    def fail(self, int8: Choice, error: BuildError) -> None:
+        self.measured.pop(int8, None)
+        self.failed[int8] = str(error)
 
     def missed(self, int8: Choice, load: float) -> None:
         """Record that a plan was over the budget when it was timed again. That also widens the room."""

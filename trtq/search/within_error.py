@@ -40,7 +40,7 @@ def fastest_within(
                 break
         else:
             refused = cost
-        allowance = next_allowance(cost, error / limit, passed, refused)
+        allowance = next_allowance(cost, error / limit if limit else math.inf, passed, refused)
     return best
 
 

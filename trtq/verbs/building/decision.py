@@ -81,6 +81,7 @@ class Decision:
                 self._within_budget(measurer)
             else:
                 self._within_error(measurer)
+        measurer.timings.forget_failures()
         return self._conclude(measurer, self.float_final)
 
     def _build_baseline(self) -> Built:
@@ -121,7 +122,7 @@ class Decision:
     def _within_budget(self, measurer: Measurer) -> None:
         trials, cost = measurer.trials, self.problem.cost
         too_wrong: Final | None = None
-        too_slow = math.inf
+        too_slow, unbuilt = math.inf, 0
         # Once a plan is too wrong, the last confirmation goes to the other side of the trade-off.
         while len(self.confirmed) < CONFIRMATIONS - bool(too_wrong):
             STRATEGIES[self.request.search](self.problem, trials)
@@ -130,7 +131,18 @@ class Decision:
             left = [c for c in ranked if cost(c) < ceiling and trials.measured[c].relative < too_slow]
             if not left:
                 break
-            final = self._fit_and_confirm(measurer, left[0])
+            try:
+                final = self._fit_and_confirm(measurer, left[0])
+            except BuildError as error:
+                unbuilt += 1
+                if unbuilt == CONFIRMATIONS:
+                    measurer.timings.forget_failures()
+                    raise
+                self.notes.append(
+                    f"The plan with {len(left[0])} layers in INT8 did not build once fitted. {error}"
+                )
+                trials.fail(left[0], error)
+                continue
             if final.met:
                 return
             if final.load > 1:
@@ -183,7 +195,7 @@ class Decision:
             return self.confirmed[-1]
         if not self.request.has_budget:
             return self._confirm(floating.built, floating.quality)
-        measurer.forget()
+        measurer.timings.forget()
         if fitted := [final for final in self.confirmed if final.built.plan.int8]:
             return min(fitted, key=lambda final: (not final.quality.passed, final.load))
         fastest = measurer.trials.fastest

@@ -50,11 +50,12 @@ class Measurer:
             asdict(bench.fitter.settings),
             asdict(bench.target),
         )
-        self._timings = Timings(conditions, bench.time(baseline))
+        self.timings = Timings(conditions, bench.time(baseline))
         self.records: dict[Choice, Record] = {}
         usual_limit = MAX_BUILDS if request.search == "profile" else math.inf
         self.trials = Trials(self._measure, request.max_builds or usual_limit)
         if self.trials.measure(FLOAT) is None:
+            self.timings.forget_failures()
             raise BuildError(self.trials.failed[FLOAT])
 
     def build(self, int8: Choice, effort: str) -> Built:
@@ -66,29 +67,26 @@ class Measurer:
         fitter, plan = self._bench.fitter, self._choices.plan(int8, self._float.plan.rest)
         return fitter.error(fitter.fit(plan, effort, islands=self._float.islands), samples).error
 
-    def forget(self) -> None:
-        self._timings.forget()
-
     def _measure(self, int8: Choice) -> Measurement:
         plan = self._choices.plan(int8, self._float.plan.rest)
-        record = self._timings.of([plan.to_json(), self._float.islands], lambda: self._record(int8))
+        record = self.timings.of([plan.to_json(), self._float.islands], lambda: self._record(int8))
         self.records[int8] = record
         timing, budget = record.timing, budget_ms(self._request, record.timing)
         where = " on the CPU" if self._bench.target.on_cpu else ""
         time = f"p{self._request.percentile:g} {timing.value_ms:.3g} ms{where}"
         log.info(f"Plan {len(self.trials.tried) + 1}: {len(int8)} layers in INT8, {time}.")
+        # A speed-up's budget comes from the same process, and drifts with it.
+        slowdown = 1.0 if self._request.speedup else self.timings.slowdown(record)
         return Measurement(
             relative=_undisturbed_ms(timing) / _undisturbed_ms(timing.baseline or timing),
-            load=timing.bound_ms / budget if budget else 0.0,
+            load=slowdown * timing.bound_ms / budget if budget else 0.0,
             profile=[(kernel.nodes, kernel.ms) for kernel in timing.profile],
         )
 
-    def _record(self, int8: Choice) -> Record:
+    def _record(self, int8: Choice) -> tuple[Timing, float]:
         built = self.build(int8, "plain")
-        timing = (
-            self._timings.baseline if built is self._baseline else self._bench.time(built, self._baseline)
-        )
+        timing = self.timings.baseline if built is self._baseline else self._bench.time(built, self._baseline)
         if built is not self._float:
             built.discard()
         samples = self._bench.subject.inputs.split.select.take(PLOTTED_SAMPLES)
-        return Record(timing, self._bench.fitter.error(built.fitted, samples).error)
+        return timing, self._bench.fitter.error(built.fitted, samples).error
