@@ -14,7 +14,7 @@ class Listed:
     seen = 0
 
     def errors(self, run):
-        for batch in np.reshape(run, (-1, 4)):
+        for batch in np.array_split(run, max(len(run) // 4, 1)):
             self.seen += len(batch)
             yield batch
 
@@ -30,6 +30,10 @@ def test_a_small_gain_on_every_sample_is_a_clear_lead():
 def test_a_gain_on_one_sample_is_not_a_clear_lead():
     assert challenge(Listed(), 1.2 * USUAL, with_outlier(30), CLEAR_LEAD) is None
     assert challenge(Listed(), 1.2 * USUAL, with_outlier(30)) is not None
+
+
+def test_nor_is_it_among_very_few_samples():
+    assert challenge(Listed(), np.array([1, 0.9]), np.ones(2), CLEAR_LEAD) is None
 
 
 def test_one_ruined_sample_does_decide():

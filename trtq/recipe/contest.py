@@ -42,7 +42,8 @@ def challenge(
     if not math.isfinite(errors.sum()):
         return None
     gains = to_beat - errors
-    return errors if gains.sum() > lead * gains.std() * math.sqrt(len(gains)) else None
+    spread = gains.std(ddof=1) if len(gains) > 1 else abs(gains.sum())
+    return errors if gains.sum() > lead * spread * math.sqrt(len(gains)) else None
 
 
 class Contest:
