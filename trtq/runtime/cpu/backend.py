@@ -90,6 +90,8 @@ class CpuRunner:
 
 
 def _session(path: Path, options: onnxruntime.SessionOptions | None) -> onnxruntime.InferenceSession:
+    options = options or onnxruntime.SessionOptions()
+    options.intra_op_num_threads = _asked_threads()  # older versions do not read the variable themselves
     try:
         return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
     except Exception as error:
@@ -111,6 +113,11 @@ def _cpu_name() -> str:
 
 
 def _threads() -> int:
-    asked = os.environ.get("ORT_INTRA_OP_NUM_THREADS", "")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return (asked.isdecimal() and int(asked)) or cores or 1
+    return _asked_threads() or cores or 1
+
+
+def _asked_threads() -> int:
+    """0 leaves it to ONNX Runtime."""
+    asked = os.environ.get("ORT_INTRA_OP_NUM_THREADS", "")
+    return int(asked) if asked.isdecimal() else 0
