@@ -81,6 +81,15 @@ def test_one_disturbed_timing_costs_little_accuracy(disturbed):
     assert device.error(chosen(device, budget)) <= 1.25 * device.error(quiet)
 
 
+def test_builds_are_not_left_over_when_the_fastest_plan_missed_by_noise():
+    device = Scripted(24, slower=[2, 9, 15])
+    fastest = frozenset(device.names) - {"layer2", "layer9", "layer15"}
+    budget, noise = 1.08 * device.ms(fastest), {frozenset(): 0.85, fastest: 1.15}
+    device.bound = lambda int8: device.ms(int8) * noise.get(int8, 1)
+    assert device.ms(chosen(device, budget)) <= budget
+    assert fastest in device.built
+
+
 def test_the_choice_leaves_room_for_noise_and_drift(capfd):
     held = []
     for seed in range(20):

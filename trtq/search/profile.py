@@ -31,6 +31,9 @@ def profile_search(problem: Problem, trials: Trials) -> None:
         if candidate is None and not any(map(trials.clears, trials.measured)):
             # Noise may leave no plan its full room. The fastest then has the most.
             candidate = faster_untried(estimate, trials)
+        if candidate is None and not trials.ranked(problem):
+            # The fastest may have missed by noise alone, and is not timed twice.
+            candidate = faster_untried(estimate, trials, than=trials.without_room)
         if candidate is None:
             return
         trials.measure(candidate)
@@ -58,10 +61,12 @@ def _most_promising(estimate: Estimate, trials: Trials, allowed: float) -> Choic
     return choice if choice is not None and promise(choice) >= WORTH_A_BUILD else None
 
 
-def faster_untried(estimate: Estimate, trials: Trials, cost: float = math.inf) -> Choice | None:
-    """The fastest untried plan up to this cost, if it should beat every measured one that is."""
+def faster_untried(
+    estimate: Estimate, trials: Trials, cost: float = math.inf, than: float = 0
+) -> Choice | None:
+    """The fastest untried plan up to this cost, if it should beat `than`, or every measured one that is."""
     problem, blame = estimate.problem, Blame(trials)
-    to_beat = min(m.relative for int8, m in trials.measured.items() if problem.cost(int8) <= cost)
+    to_beat = than or min(m.relative for int8, m in trials.measured.items() if problem.cost(int8) <= cost)
 
     def saving(int8: Choice) -> float:
         return blame.chance_to_build(int8) * (1 - estimate.time(int8) / to_beat)

@@ -76,6 +76,11 @@ class Trials:
         paces = self._paces()
         return _allowed(paces[:-1]) if 1 < len(paces) < ENOUGH_TO_TELL_NOISE else self.allowed
 
+    @property
+    def without_room(self) -> float:
+        """The relative time that is within the budget as often as not."""
+        return math.exp(-np.median(self._paces()))
+
     def _paces(self) -> np.ndarray:
         """The log of load per unit of relative time. But for noise, it is the same in every process."""
         return np.sort([math.log(m.load / m.relative) for m in self.measured.values()])
