@@ -29,7 +29,11 @@ def test_a_small_gain_on_every_sample_is_a_clear_lead():
 
 def test_a_gain_on_one_sample_is_not_a_clear_lead():
     assert challenge(Listed(), 1.2 * USUAL, with_outlier(30), CLEAR_LEAD) is None
-    assert challenge(Listed(), 1.2 * USUAL, with_outlier(30)) is not None
+
+
+def test_a_slight_lead_counts_only_if_the_typical_sample_gains():
+    assert challenge(Listed(), 1.2 * USUAL, with_outlier(30)) is None
+    assert challenge(Listed(), 0.99 * USUAL, with_outlier(30)) is not None
 
 
 def test_nor_is_it_among_very_few_samples():

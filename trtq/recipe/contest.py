@@ -23,6 +23,7 @@ RANGE_LEADS = {"mse": 0.0, "max": 0.0, "percentile": 2.5, "kl": 2.5}
 # A challenger that is this many times worse, after this many samples, will not catch up.
 _HOPELESS, _LEAST_SAMPLES = 1.3, 8
 _ROUT = 4  # times less squared error, which wins whatever the spread
+_TINY = 1e-30
 
 
 def challenge(
@@ -42,8 +43,11 @@ def challenge(
     if not math.isfinite(errors.sum()):
         return None
     gains = to_beat - errors
-    spread = gains.std(ddof=1) if len(gains) > 1 else abs(gains.sum())
-    return errors if gains.sum() > lead * spread * math.sqrt(len(gains)) else None
+    standard_error = (gains.std(ddof=1) if len(gains) > 1 else abs(gains.sum())) * math.sqrt(len(gains))
+    # Short of a clear lead, the typical sample must gain too.
+    typical_gain = np.log((to_beat + _TINY) / (errors + _TINY)).mean()
+    needed = lead if typical_gain > 0 else max(lead, CLEAR_LEAD)
+    return errors if gains.sum() > needed * standard_error else None
 
 
 class Contest:
