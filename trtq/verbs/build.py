@@ -25,6 +25,7 @@ from trtq.verbs.building.delivery import deliver
 from trtq.verbs.building.destination import Destination
 from trtq.verbs.building.request import Request
 from trtq.verbs.building.summary import summarize
+from trtq.verbs.keywords import check_keywords
 
 
 def build(
@@ -43,6 +44,7 @@ def build(
     `options` are those of `trtq build`, such as `target_ms=10`: the fields of `Request` and `FitSettings`.
     With several devices, each gets a sub-folder, and the report lists theirs under "devices".
     """
+    check_keywords(build, options, Request, FitSettings)
     fitting = {field.name: options.pop(field.name) for field in fields(FitSettings) if field.name in options}
     request, settings = Request(**options), FitSettings(**fitting)
     plan_file = Path(request.plan) if request.plan else None

@@ -26,6 +26,7 @@ from trtq.search.sensitivity import sensitivities
 from trtq.search.untimed import plans_within
 from trtq.verbs.building.choices import Choices
 from trtq.verbs.inspect import describe_layers, describe_risks
+from trtq.verbs.keywords import check_keywords
 from trtq.verbs.output_file import check_writable, replacing
 
 logger = logging.getLogger(__name__)
@@ -57,6 +58,7 @@ def quantize(
 
     A file that misses the error limit is written as NAME.closest.onnx instead, and `within_limit` is false.
     """
+    check_keywords(quantize, fitting, FitSettings)
     _check_options(precision, float_type, effort, all_layers, plan, max_error, keep)
     float_type = float_type or "fp16"
     settings, runtime, path = FitSettings(**fitting), Target.named(target), Path(output)
