@@ -3,17 +3,24 @@ from pathlib import Path
 
 import pytest
 
+from tests.verbs.scripted_device import Script, builder
 from trtq import InputError
 from trtq.runtime import result
 from trtq.verbs.building.destination import Destination, file_hashes
 
 
-def deliver(folder, files, plan=None):
+@pytest.fixture
+def build(tmp_path, monkeypatch):
+    Script(monkeypatch)
+    return builder(tmp_path)
+
+
+def deliver(folder, files, plan=None, met=False):
     with Destination(folder, plan).receiving() as draft:
         for name, text in files.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).write_text(text)
-        (draft / "report.json").write_text(json.dumps({result.FILES: file_hashes(draft)}))
+        (draft / "report.json").write_text(json.dumps({"met": met, result.FILES: file_hashes(draft)}))
 
 
 def contents(folder):
@@ -91,3 +98,34 @@ def test_a_run_stopped_while_moving_shows_no_report_and_the_next_one_finishes_th
     Destination(tmp_path).check("other.onnx")
     assert contents(tmp_path) == {"model.onnx": "new", "plan.json": "new"}
     assert (tmp_path / "report.json").exists()
+
+
+def test_a_success_removes_an_earlier_miss_unless_it_was_built_from_it(build, tmp_path):
+    closest = tmp_path / "out/closest"
+    assert build(target_ms=1)["met"] is False
+    missed = file_hashes(closest)
+    assert build(plan=closest / "plan.json")["met"]
+    assert file_hashes(closest) == missed
+    assert build(target_ms=20)["met"]
+    assert not closest.exists()
+
+
+def test_removing_a_miss_spares_the_users_files_and_those_that_changed(tmp_path):
+    closest = tmp_path / "closest"
+    deliver(closest, {"model.onnx": "old", "plan.json": "old", "references/inputs/0.npy": "old"})
+    (closest / "plan.json").write_text("edited")
+    (closest / "notes.txt").write_text("mine")
+    (closest / "empty").mkdir()
+    Destination(tmp_path).remove_miss()
+    assert contents(closest) == {"plan.json": "edited", "notes.txt": "mine"}
+    assert {path.name for path in closest.iterdir()} == {"plan.json", "notes.txt", "empty"}
+
+
+@pytest.mark.parametrize("why", ["an input", "not a miss", "a link"])
+def test_a_closest_folder_that_is_not_just_a_stale_miss_stays(tmp_path, why):
+    closest = tmp_path / "closest"
+    deliver(closest, {"model.onnx.data": "old"}, met=why == "not a miss")
+    if why == "a link":
+        closest.symlink_to(closest.rename(tmp_path / "elsewhere"))
+    Destination(tmp_path, inputs=[closest / "copy.onnx"] if why == "an input" else []).remove_miss()
+    assert (closest / "model.onnx.data").exists() and (closest / "report.json").exists()

@@ -48,7 +48,8 @@ def build(
     fitting = {field.name: options.pop(field.name) for field in fields(FitSettings) if field.name in options}
     request, settings = Request(**options), FitSettings(**fitting)
     plan_file = Path(request.plan) if request.plan else None
-    destinations = {url: Destination(folder, plan_file) for url, folder in _folders(Path(output), device)}
+    folders = _folders(Path(output), device)
+    destinations = {url: Destination(folder, plan_file, (model, calib, eval)) for url, folder in folders}
     for destination in destinations.values():
         destination.check(model)
 

@@ -32,7 +32,10 @@ def deliver(destination: Destination, bench: Bench, final: Final, report: dict[s
     for warning in report["warnings"]:
         log.warning(warning)
     with destination.receiving() as draft:
-        return _write(draft, bench, final, {**report, "folder": str(destination.folder)})
+        written = _write(draft, bench, final, {**report, "folder": str(destination.folder)})
+    if final.met is not False:
+        destination.remove_miss()
+    return written
 
 
 def _write(folder: Path, bench: Bench, final: Final, report: dict[str, Any]) -> dict[str, Any]:

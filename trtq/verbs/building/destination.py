@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import json
+import logging
 import shutil
 import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Iterable, Iterator
+from typing import Any, Iterable, Iterator
 
 from trtq import cache
 from trtq.runtime import result
 from trtq.runtime.errors import InputError
 from trtq.runtime.files import sha256
+
+log = logging.getLogger(__name__)
 
 INCOMING = ".trtq-incoming"  # a whole result on its way in
 USUAL_FILES = (
@@ -29,9 +32,10 @@ USUAL_FILES = (
 class Destination:
     """Only a file that an earlier report lists, and that has not changed since, is replaced or removed."""
 
-    def __init__(self, folder: Path, plan: Path | None = None) -> None:
+    def __init__(self, folder: Path, plan: Path | None = None, inputs: Iterable[object] = ()) -> None:
         self.folder = folder
         self._plan = plan  # the one being built, so writing over it loses nothing
+        self._inputs = [Path(each) for each in (plan, *inputs) if isinstance(each, (str, Path))]
 
     def check(self, model: object) -> None:
         """Find now what would stop the result from being written at the end."""
@@ -47,6 +51,24 @@ class Destination:
     def closest(self) -> Destination:
         """Where a run that missed goes."""
         return Destination(self.folder / result.CLOSEST, self._plan)
+
+    def remove_miss(self) -> None:
+        """Remove what an earlier run that missed left in closest/."""
+        closest = self.closest()
+        folder = closest.folder
+        if folder.is_symlink() or _report(folder).get("met") is not False:
+            return
+        # It stays whole: a plan left without its report would be in the way of the next miss.
+        if any(path.resolve().is_relative_to(folder.resolve()) for path in self._inputs):
+            return
+        try:
+            removed = closest._remove_result()
+        except OSError as error:
+            log.warning(f"Cannot remove the earlier miss in {folder}: {error.strerror}.")
+            return
+        for parent in sorted({parent for name in removed for parent in Path(name).parents}, reverse=True):
+            with suppress(OSError):  # it holds something else
+                (folder / parent).rmdir()
 
     @contextmanager
     def receiving(self) -> Iterator[Path]:
@@ -64,15 +86,18 @@ class Destination:
         # The report leaves first and comes last, so no reader sees a mix. After a kill this runs again.
         incoming = self.folder / INCOMING
         if (incoming / result.REPORT).exists():
-            if (self.folder / result.REPORT).exists():
-                earlier = [name for name in _listed(self.folder) if self._is_ours(name)]
-                for name in (result.REPORT, *earlier):
-                    (self.folder / name).unlink(missing_ok=True)
+            self._remove_result()
             for name in sorted(_file_names(incoming), key=lambda name: name == result.REPORT):
                 (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (incoming / name).replace(self.folder / name)
         if incoming.exists():
             shutil.rmtree(incoming)
+
+    def _remove_result(self) -> list[str]:
+        names = [name for name in (result.REPORT, *_listed(self.folder)) if self._is_ours(name)]
+        for name in names:
+            (self.folder / name).unlink(missing_ok=True)
+        return names
 
     def _refuse_to_replace(self, names: Iterable[str]) -> None:
         for name in names:
@@ -111,6 +136,12 @@ def _file_names(folder: Path) -> list[str]:
 
 def _listed(folder: Path) -> dict[str, str]:
     """What the folder's report says was written with it; nothing if that is not a report of ours."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        return dict(json.loads((folder / result.REPORT).read_bytes())[result.FILES])
+    with suppress(ValueError, KeyError, TypeError):
+        return dict(_report(folder)[result.FILES])
+    return {}
+
+
+def _report(folder: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((folder / result.REPORT).read_bytes()))
     return {}
