@@ -1,17 +1,23 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from tests.verbs.scripted_device import Script, builder
-from trtq import InputError
+from trtq import InputError, validate
 from trtq.runtime import result
 from trtq.verbs.building.destination import Destination, file_hashes
+from trtq.verbs.building.request import Request
 
 
 @pytest.fixture
-def build(tmp_path, monkeypatch):
-    Script(monkeypatch)
+def script(monkeypatch):
+    return Script(monkeypatch)
+
+
+@pytest.fixture
+def build(tmp_path, script):
     return builder(tmp_path)
 
 
@@ -129,3 +135,44 @@ def test_a_closest_folder_that_is_not_just_a_stale_miss_stays(tmp_path, why):
         closest.symlink_to(closest.rename(tmp_path / "elsewhere"))
     Destination(tmp_path, inputs=[closest / "copy.onnx"] if why == "an input" else []).remove_miss()
     assert (closest / "model.onnx.data").exists() and (closest / "report.json").exists()
+
+
+def users_file(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("mine")
+    return path
+
+
+def test_a_users_calibration_cache_stops_only_a_build_that_may_write_one(
+    build, script, tmp_path, monkeypatch
+):
+    mine = users_file(tmp_path / "out/calib.cache")
+    assert build(target_ms=20)["met"]
+    target = Request.target
+    monkeypatch.setattr(Request, "target", lambda *arguments: replace(target(*arguments), implicit=True))
+    assert build(plan=tmp_path / "out/plan.json")["met"]  # all float
+    script.timed.clear()
+    with pytest.raises(InputError, match=r"would replace .*calib\.cache"):
+        build(target_ms=8.5)
+    assert not script.timed and mine.read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["closest/plan.json", "closest"])
+def test_a_clash_in_closest_is_told_early_and_costs_no_result(build, script, tmp_path, caplog, name):
+    mine, told = users_file(tmp_path / "out" / name), []
+    script.slowdown = lambda _: told.append("If this build misses" in caplog.text) or 1.0
+    assert build(target_ms=20)["met"] and told[0]
+    missed = build(target_ms=1)
+    assert (missed["met"], missed["folder"]) == (False, str(tmp_path / "out/closest-2"))
+    assert json.loads((tmp_path / "out/closest-2/report.json").read_text()) == missed
+    assert mine.read_text() == "mine"
+
+
+def test_a_clash_that_arises_during_the_build_costs_no_result(build, script, tmp_path):
+    out = tmp_path / "out"
+    users_file(out / "result-2/notes.txt")
+    script.before_job = lambda kind: kind == "time" and users_file(out / "plan.json")
+    with pytest.raises(InputError, match=r"would replace .*plan\.json.*finished result is in .*result-3"):
+        build(target_ms=20)
+    assert (out / "plan.json").read_text() == "mine"
+    assert validate(out / "result-3")["met"]

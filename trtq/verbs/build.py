@@ -59,6 +59,9 @@ def build(
         targets = {url: request.target(info) for url, info in infos.items()}
         subject = Subject.of(request, load_inputs(model, calib, eval, preprocess=preprocess, shape=shape))
         plan = plan_file and Plan.read(plan_file, subject.graph)
+        for url, target in targets.items():
+            if target.implicit and (not plan or plan.int8):
+                destinations[url].check_calibration()
         given = {"calib": calib, "eval": eval, "shape": shape, "device": device, "output": output}
         command = command_line(model, given, preprocess, request, settings)
 

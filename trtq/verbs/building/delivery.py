@@ -13,6 +13,7 @@ from trtq.report.handoff import write_handoff
 from trtq.report.page import render_page
 from trtq.runtime import result
 from trtq.runtime.arrays import write_batches
+from trtq.runtime.errors import InputError
 from trtq.runtime.validation.checks import ERROR_NOISE
 from trtq.runtime.validation.options import MAX_ERROR, TOLERANCE
 from trtq.verbs.building.bench import Bench
@@ -24,16 +25,27 @@ log = logging.getLogger(__name__)
 
 def deliver(destination: Destination, bench: Bench, final: Final, report: dict[str, Any]) -> dict[str, Any]:
     """Write the result, to closest/ if it missed, and return the report as it was written."""
-    if final.met is False:
-        if (destination.folder / result.REPORT).exists():
-            kept = f"The earlier result in {destination.folder} was left alone."
-            report = {**report, "verdict": f"{report['verdict']} {kept}"}
-        destination = destination.closest()
+    missed = final.met is False
+    if missed and (destination.folder / result.REPORT).exists():
+        kept = f"The earlier result in {destination.folder} was left alone."
+        report = {**report, "verdict": f"{report['verdict']} {kept}"}
     for warning in report["warnings"]:
         log.warning(warning)
-    with destination.receiving() as draft:
-        written = _write(draft, bench, final, {**report, "folder": str(destination.folder)})
-    if final.met is not False:
+
+    def write_to(place: Destination) -> dict[str, Any]:
+        with place.receiving() as draft:
+            return _write(draft, bench, final, {**report, "folder": str(place.folder)})
+
+    try:
+        written = write_to(destination.closest() if missed else destination)
+    except InputError as error:
+        written = write_to(destination.spare(result.CLOSEST if missed else "result"))
+        message = f"{error} The finished result is in {written['folder']}."
+        if not missed:
+            # Still an error, or a script would take the folder's earlier result for this one.
+            raise InputError(message) from error
+        log.warning(message)
+    if not missed:
         destination.remove_miss()
     return written
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 import shutil
 import tempfile
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, Iterable, Iterator
 
@@ -47,10 +49,31 @@ class Destination:
         written = {(folder / result.MODEL).resolve() for folder in (self.folder, self.closest().folder)}
         if isinstance(model, (str, Path)) and Path(model).resolve() in written:
             raise InputError(f"The result would replace its own input, {model}. Give another folder with -o.")
+        self._warn_of_closest([*USUAL_FILES, *_listed(self.closest().folder)])
+
+    def check_calibration(self) -> None:
+        """The same for calib.cache, once the build is known to be one that may write it."""
+        with self._writing():
+            self._refuse_to_replace([result.CALIBRATION])
+        self._warn_of_closest([result.CALIBRATION])
+
+    def _warn_of_closest(self, names: Iterable[str]) -> None:
+        # Only a miss goes there, so this is no reason to refuse the build.
+        closest = self.closest()
+        with suppress(OSError):
+            is_a_file = closest.folder.is_file()
+            if path := closest.folder if is_a_file else closest._in_the_way(names):
+                spare = self.spare(result.CLOSEST).folder
+                log.warning(f"If this build misses, {path} may be in the way. It would then go to {spare}.")
 
     def closest(self) -> Destination:
         """Where a run that missed goes."""
         return Destination(self.folder / result.CLOSEST, self._plan)
+
+    def spare(self, name: str) -> Destination:
+        """A new sub-folder, for a finished result that cannot go to its own place."""
+        folders = (self.folder / f"{name}-{number}" for number in count(2))
+        return Destination(next(folder for folder in folders if not os.path.lexists(folder)))
 
     def remove_miss(self) -> None:
         """Remove what an earlier run that missed left in closest/."""
@@ -100,14 +123,19 @@ class Destination:
         return names
 
     def _refuse_to_replace(self, names: Iterable[str]) -> None:
+        if path := self._in_the_way(names):
+            raise InputError(
+                f"The result would replace {path}, which trtq did not write or which has been changed. "
+                "Move it, or give another folder with -o."
+            )
+
+    def _in_the_way(self, names: Iterable[str]) -> Path | None:
         for name in names:
             path = self.folder / name
             is_the_plan = name == result.PLAN and self._plan and path.resolve() == self._plan.resolve()
             if (path.exists() or path.is_symlink()) and not (is_the_plan or self._is_ours(name)):
-                raise InputError(
-                    f"The result would replace {path}, which trtq did not write or which has been changed. "
-                    "Move it, or give another folder with -o."
-                )
+                return path
+        return None
 
     def _is_ours(self, name: str) -> bool:
         listed, path = _listed(self.folder), self.folder / name
