@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from trtq.verbs.quantize import quantize
     from trtq.verbs.validate import validate
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BuildError",
     "DeviceError",

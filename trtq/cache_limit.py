@@ -24,6 +24,7 @@ _OUR_FOLDERS = (
     "samples-[0-9]",
     "sources",
     "statistics",
+    "surveys",
     "timings",
 )
 _held: dict[Path, int] = {}

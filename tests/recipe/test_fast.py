@@ -8,7 +8,7 @@ from tests import graphs
 from tests.fitting import all_int8, fitter_for, unseen, written
 from trtq.graph.padding import Padding
 from trtq.recipe import fast, feedback
-from trtq.recipe.moments import Moments
+from trtq.recipe.moments import MomentCollector
 from trtq.recipe.passes import count
 from trtq_calibrators import METHODS, Histogram, threshold
 
@@ -98,8 +98,9 @@ def test_a_large_tensor_gets_the_range_that_counting_every_value_gives(method):
 def test_patches_are_those_that_the_convolution_reads(tmp_path):
     graph = fitter_for(tmp_path, "resnet").graph
     layer, data = graph.layers[3], torch.randn(2, 32, 8, 8, generator=torch.Generator().manual_seed(0))
-    moments = Moments(graph, layer, samples=2, seed=0)
-    moments.add(data, Padding(2, 2))
+    collector = MomentCollector(graph, [layer], samples=2, seed=0)
+    collector.add(layer.data, data, Padding(2, 2))
+    moments = collector.finish()[layer.name]
     patches = torch.nn.functional.unfold(data, 3, padding=1, stride=2).mT.flatten(0, 1)
     torch.testing.assert_close(moments.products[0], patches.T @ patches / len(patches))
 

@@ -7,11 +7,11 @@ from collections import defaultdict
 import torch
 from torch import Tensor
 
-from trtq.export.recipe import HIGHEST, LOWEST, Grid, Recipe
+from trtq.export.recipe import HIGHEST, LOWEST, Recipe
 from trtq.graph.executor.tensors import along
 from trtq.graph.padding import Padding
 from trtq.graph.placement import Placement
-from trtq.recipe.grids import rescaled
+from trtq.recipe.grids import Ratios
 from trtq.recipe.passes import count
 from trtq_calibrators import Histogram, threshold
 
@@ -34,10 +34,6 @@ class Reaches:
             reach = torch.maximum(reach, distance * -down)
         count(self._histograms[quantizer.tie], reach, padding.real(tensor), self._method)
 
-    def grids(self, method: str) -> dict[str, Grid]:
-        grids: dict[str, Grid] = {}
-        for tie in self._placement.ties:
-            names = [quantizer.tensor for quantizer in tie]
-            ratio = threshold(self._histograms[tie[0].tie], method)
-            grids.update(zip(names, rescaled(tie, [self._recipe.grids[name] for name in names], ratio)))
-        return grids
+    def ratios(self, method: str) -> Ratios:
+        by_tie = {tie[0].tie: threshold(self._histograms[tie[0].tie], method) for tie in self._placement.ties}
+        return {name: by_tie[quantizer.tie] for name, quantizer in self._placement.quantizers.items()}

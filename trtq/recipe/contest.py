@@ -33,10 +33,7 @@ def challenge(
     errors = np.zeros(0)
     for batch in objective.errors(run):
         errors = np.append(errors, batch)
-        if to_beat is None or len(errors) < _LEAST_SAMPLES:
-            continue
-        par = max(to_beat[: len(errors)].mean(), to_beat.mean())
-        if errors.mean() > (1 if lead else _HOPELESS) * par or errors.sum() >= to_beat.sum():
+        if to_beat is not None and _cannot_win(errors, to_beat, lead):
             return None
     if to_beat is None or _ROUT * errors.sum() < to_beat.sum():
         return errors
@@ -48,6 +45,13 @@ def challenge(
     typical_gain = np.log((to_beat + _TINY) / (errors + _TINY)).mean()
     needed = lead if typical_gain > 0 else max(lead, CLEAR_LEAD)
     return errors if gains.sum() > needed * standard_error else None
+
+
+def _cannot_win(errors: np.ndarray, to_beat: np.ndarray, lead: float) -> bool:
+    """From the first samples' errors. One that must win by a margin is given up sooner."""
+    behind = errors.mean() / (max(to_beat[: len(errors)].mean(), to_beat.mean()) + _TINY)
+    rules = [(_LEAST_SAMPLES, 1), (_LEAST_SAMPLES // 2, _HOPELESS)] if lead else [(_LEAST_SAMPLES, _HOPELESS)]
+    return errors.sum() >= to_beat.sum() or any(len(errors) >= n and behind > most for n, most in rules)
 
 
 class Contest:

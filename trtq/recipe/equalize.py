@@ -18,9 +18,11 @@ from torch import Tensor
 from trtq.export.recipe import Grid, Recipe
 from trtq.graph.channels import PINNED
 from trtq.graph.placement import Placement, Quantizer
-from trtq.recipe.grids import Extent, fit_grids, rescaled
+from trtq.recipe.grids import Extent, Ratios, fit_grids
 from trtq.recipe.noise import Statistics
 from trtq.recipe.weights import tap_peaks
+
+Exponents = tuple[float, float]
 
 _EXPONENTS = (
     (0, 0),
@@ -41,26 +43,25 @@ _QUIET = 0.03  # a channel counts as at least this share of the median, since it
 
 
 def fit_activations(
-    placement: Placement, statistics: Statistics, *, equalize: bool, shift: bool, headroom: bool
-) -> Recipe:
-    """Grids and factors, with no weights yet. Without `headroom` each grid ends at the largest value seen."""
+    placement: Placement, statistics: Statistics, *, equalize: bool, shift: bool
+) -> tuple[Recipe, Ratios]:
+    """Factors, and grids that end at the largest value seen, with no weights yet; and their headrooms."""
     equalize = equalize and not placement.target.implicit
     factors = torch.ones(placement.channels.count) if equalize else None
     grids: dict[str, Grid] = {}
+    headrooms: dict[str, float] = {}
     for ties in _families(placement):
         family = _Family(placement, statistics, ties, shift)
-        choices = _EXPONENTS if equalize and family.variables.any() else _EXPONENTS[:1]
-        if headroom or len(choices) > 1:
-            _, exponents, ratios = min(map(family.estimate, choices))
-        else:
-            exponents, ratios = choices[0], []
+        exponents, ratios = family.choose(
+            _EXPONENTS if equalize and family.variables.any() else _EXPONENTS[:1]
+        )
         chosen = family.factors(family.extents, exponents)
-        for index, (tie, fitted) in enumerate(zip(ties, family.grids(family.extents, chosen))):
-            sized = rescaled(tie, fitted, ratios[index]) if headroom else fitted
-            grids.update({quantizer.tensor: grid for quantizer, grid in zip(tie, sized)})
+        for tie, fitted, ratio in zip(ties, family.grids(family.extents, chosen), ratios):
+            for quantizer, grid in zip(tie, fitted):
+                grids[quantizer.tensor], headrooms[quantizer.tensor] = grid, ratio
         if factors is not None and not ties[0][0].inline:
             factors[family.variables] = chosen
-    return Recipe(grids, factors=factors).to(placement.graph.executor.device)
+    return Recipe(grids, factors=factors).to(placement.graph.executor.device), headrooms
 
 
 def _families(placement: Placement) -> list[list[list[Quantizer]]]:
@@ -109,7 +110,7 @@ class _Family:
         self._layers = [layer for each in members for layer in placement.layers_reading(each)]
         self.extents = {name: Extent.of(found, self._spans[name]) for name, found in self._extremes.items()}
 
-    def factors(self, extents: dict[str, Extent], exponents: tuple[float, float]) -> Tensor:
+    def factors(self, extents: dict[str, Extent], exponents: Exponents) -> Tensor:
         """One per variable."""
         if exponents == (0, 0):
             return torch.ones(len(self.variables))
@@ -129,7 +130,27 @@ class _Family:
             fit_grids(tie, [extents[each.tensor] for each in tie], list(map(own, tie))) for tie in self._ties
         ]
 
-    def estimate(self, exponents: tuple[float, float]) -> tuple[float, tuple[float, float], list[float]]:
+    def choose(self, choices: Sequence[Exponents]) -> tuple[Exponents, list[float]]:
+        """The best exponents, and each tie's headroom with them. Most families recur from plan to plan."""
+        members = (
+            (
+                x.tensor,
+                x.tie,
+                x.inline,
+                x.ceiling,
+                self._spans[x.tensor],
+                tuple(self._own_variables(x).tolist()),
+            )
+            for tie in self._ties
+            for x in tie
+        )
+        layers, chosen = (layer.name for layer in self._layers), self._statistics.chosen
+        key = (*members, *layers, *choices, self._statistics.least_factors is None)
+        if key not in chosen:
+            chosen[key] = min(map(self._estimate, choices))[1:]
+        return chosen[key]
+
+    def _estimate(self, exponents: Exponents) -> tuple[float, Exponents, list[float]]:
         """The noise with these exponents at the best headrooms; the exponents; those headrooms."""
         statistics, factors = self._statistics, self.factors(self.extents, exponents)
         noise = torch.zeros(len(self._ties), len(_HEADROOMS))

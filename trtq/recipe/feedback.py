@@ -12,7 +12,7 @@ from torch import Tensor
 from trtq.export.recipe import HIGHEST, Recipe
 from trtq.graph.layers import Layer
 from trtq.graph.placement import Placement
-from trtq.recipe.moments import Moments
+from trtq.recipe.moments import Moments, blocked, unblocked
 from trtq.recipe.weights import float_filters, hold_peaks, to_codes
 
 _LAZY = 64  # columns rounded between updates of all the later ones
@@ -38,7 +38,7 @@ def rounded(placement: Placement, recipe: Recipe, steps: Iterable[tuple[str, Ten
 
 def _with_feedback(layer: Layer, steps: Tensor, factors: Tensor, moments: Moments) -> Tensor:
     per_column = layer.per_input(factors).expand(-1, -1, -1, steps.shape[3]).flatten(2)
-    inverse_factors = moments.blocked(1 / per_column)
+    inverse_factors = blocked(1 / per_column)
     products = moments.products * inverse_factors * inverse_factors.mT
     sizes = products.diagonal(dim1=1, dim2=2).sqrt()
     sizes = sizes.maximum(1e-4 * sizes.amax(1, keepdim=True)).clamp(min=1e-15)
@@ -50,7 +50,7 @@ def _with_feedback(layer: Layer, steps: Tensor, factors: Tensor, moments: Moment
     )
     # With few patches for its size, a covariance shows correlations that are not there.
     correlation.diagonal(dim1=1, dim2=2).fill_(
-        1 + max(_LEAST_DAMPING, 0.25 * moments.block / max(moments.count, 1))
+        1 + max(_LEAST_DAMPING, 0.25 * sizes.shape[1] / max(moments.count, 1))
     )
     factor, failed = torch.linalg.cholesky_ex(correlation.flip(1, 2))
     if failed.any():
@@ -58,9 +58,9 @@ def _with_feedback(layer: Layer, steps: Tensor, factors: Tensor, moments: Moment
     # With H = U U^T and U upper triangular, column j is moved by the earlier errors times U[:j, j] / U[j, j].
     upper = factor.flip(1, 2) * sizes[:, :, None]
     carry = upper / upper.diagonal(dim1=1, dim2=2)[:, None]
-    exact = moments.blocked(steps.flatten(2)).take_along_dim(columns, 2).mT.contiguous()
+    exact = blocked(steps.flatten(2)).take_along_dim(columns, 2).mT.contiguous()
     moved = _sweep(exact, carry).mT.take_along_dim(order.argsort(1)[:, None, :], 2)
-    return moments.unblocked(moved).reshape(steps.shape)
+    return unblocked(moved, per_column.shape[2]).reshape(steps.shape)
 
 
 def _sweep(exact: Tensor, carry: Tensor) -> Tensor:

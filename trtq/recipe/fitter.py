@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,17 +26,19 @@ from trtq.recipe import stored
 from trtq.recipe.contest import Contest
 from trtq.recipe.equalize import FACTORS
 from trtq.recipe.extremes import Extremes, measure_extremes
-from trtq.recipe.fast import fit_fast, plain_recipe
+from trtq.recipe.fast import fit_fast
 from trtq.recipe.importance import Importance, measure_importance
 from trtq.recipe.noise import Statistics
 from trtq.recipe.objective import Objective
 from trtq.recipe.overflow import least_factors
+from trtq.recipe.plain import plain_recipe
 from trtq.recipe.prepare import Prepared, prepare_for_fp16
 from trtq.recipe.ranges import calibration_ranges
 from trtq.recipe.reconstruction import reconstruct
 from trtq.recipe.references import references
 from trtq.recipe.settings import FitSettings
 from trtq.recipe.simulator import Simulator
+from trtq.recipe.survey import Survey, survey
 from trtq.runtime.detector import Detector
 from trtq.runtime.judge import Judge
 from trtq.runtime.values import Accuracy
@@ -112,8 +114,7 @@ class Fitter:
     def statistics(self, graph: Graph) -> Statistics:
         """For the graph as given or as prepared."""
         if graph.key not in self._statistics:
-            # Every plan's quantized tensors are among those of the plan with all layers in INT8.
-            every = place(graph, Plan.of(graph, "fp32", graph.layer), self.target)
+            every = self._every(graph)
             found = stored.cached(
                 self._path("statistics", every, self.settings.seed),
                 "cpu",
@@ -128,6 +129,17 @@ class Fitter:
                 found["layers"],
             )
         return self._statistics[graph.key]
+
+    def _every(self, graph: Graph) -> Placement:
+        """Every plan's quantized tensors are among those of the plan with all layers in INT8."""
+        return place(graph, Plan.of(graph, "fp32", graph.layer), self.target)
+
+    def _survey(self, placement: Placement, statistics: Statistics, settings: FitSettings) -> Survey:
+        # Under "auto" a method's ranges are only candidates, so those of another plan's grids will do.
+        surveyed = self._every(placement.graph) if settings.ranges == "auto" else placement
+        skipped = [step for step in ("equalize", "shift", "feedback") if step in settings.skip]
+        key = settings.ranges, skipped, settings.seed, statistics.least_factors is None
+        return survey(surveyed, statistics, self.split.fit, settings, self._path("surveys", surveyed, *key))
 
     def _objective(self, graph: Graph) -> Objective:
         if graph.key not in self._objectives:
@@ -153,7 +165,10 @@ class Fitter:
         def compute() -> dict[str, Any]:
             contest = Contest(placement, self._objective(graph))
             if effort == "fast":
-                return fit_fast(placement, statistics, self.split.fit, contest, settings).to_tensors()
+                surveyed = partial(self._survey, placement, statistics)
+                return fit_fast(
+                    placement, statistics, surveyed, self.split.fit, contest, settings
+                ).to_tensors()
             contest.enter(self._recipe(placement, "fast"))
             return reconstruct(
                 placement, self.split, contest, settings, path.with_suffix(".units")

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from trtq.export.recipe import HIGHEST, LOWEST, Grid
-from trtq.graph.placement import Quantizer
+from trtq.export.recipe import HIGHEST, LOWEST, Grid, Recipe
+from trtq.graph.placement import Placement, Quantizer
 from trtq.recipe.extremes import Extremes
+
+Ratios = Mapping[str, float]  # by tensor, of one scale to another
 
 _DEAD_SCALE = 1 / HIGHEST  # any scale suits a tensor of zeros; this one is safe in FP16 and beside a bias
 _LEAST_WIDTH = 1e-18
@@ -68,6 +70,16 @@ def rescaled(tie: Sequence[Quantizer], grids: Sequence[Grid], ratio: Tensor | fl
     """Saturation can stand in for a ReLU6 only while the grid ends at its ceiling or below."""
     scale = (grids[0].scale * ratio).clamp(max=min(each.ceiling for each in tie) / (HIGHEST - LOWEST))
     return [replace(grid, scale=scale) for grid in grids]
+
+
+def resized(placement: Placement, recipe: Recipe, ratios: Ratios) -> dict[str, Grid]:
+    """The recipe's grids with other scales. Those that share one take the largest of their ratios."""
+    grids: dict[str, Grid] = {}
+    for tie in placement.ties:
+        names = [quantizer.tensor for quantizer in tie]
+        ratio = max(ratios[name] for name in names)
+        grids.update(zip(names, rescaled(tie, [recipe.grids[name] for name in names], ratio)))
+    return grids
 
 
 def ends(grid: Grid) -> tuple[Tensor, Tensor]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -21,71 +23,85 @@ _ROWS_AT_ONCE, _LEAST_UNBATCHED = 512, 256
 _ROWS_PER_INPUT, _LEAST_ROWS = 6, 2048
 
 
-class LayerMoments:
+@dataclass(frozen=True)
+class Moments:
+    products: Tensor  # [groups * blocks, block, block]: the mean of each product of two inputs
+    count: int  # of the patches
+
+
+def blocked(rows: Tensor) -> Tensor:
+    """[groups, rows, width] as [groups * blocks, rows, block]."""
+    blocks, block = _blocks(rows.shape[2])
+    if spare := blocks * block - rows.shape[2]:
+        rows = functional.pad(rows, (0, spare))
+    return rows.unflatten(2, (blocks, block)).transpose(1, 2).flatten(0, 1)
+
+
+def unblocked(rows: Tensor, width: int) -> Tensor:
+    return rows.unflatten(0, (-1, _blocks(width)[0])).transpose(1, 2).flatten(2)[..., :width]
+
+
+def _blocks(width: int) -> tuple[int, int]:
+    """How many, and their size."""
+    blocks = -(-width // _BLOCK)
+    return blocks, -(-width // blocks)
+
+
+class MomentCollector:
     def __init__(self, graph: Graph, layers: Iterable[Layer], samples: int, seed: int) -> None:
-        self._by_data: dict[str, dict[str, Moments]] = {}
-        for layer in layers:
-            readers = self._by_data.setdefault(layer.data, {})
-            if layer.kind != "deconv" and self._key(layer) not in readers:
-                readers[self._key(layer)] = Moments(graph, layer, samples, seed)
+        self._by_data: dict[str, dict[str, _Sums]] = {}
+        self._by_layer: dict[str, _Sums] = {}
+        for layer in (layer for layer in layers if layer.kind != "deconv"):
+            # Linear layers that read one tensor, as Q, K and V do, see the same patches.
+            readers, key = (
+                self._by_data.setdefault(layer.data, {}),
+                "" if layer.kind == "linear" else layer.name,
+            )
+            if key not in readers:
+                readers[key] = _Sums(graph, layer, samples, seed)
+            self._by_layer[layer.name] = readers[key]
 
     def add(self, name: str, tensor: Tensor, padding: Padding) -> None:
-        for moments in self._by_data.get(name, {}).values():
-            moments.add(tensor, padding)
+        for sums in self._by_data.get(name, {}).values():
+            sums.add(tensor, padding)
 
-    def of(self, layer: Layer) -> Moments | None:
-        return self._by_data.get(layer.data, {}).get(self._key(layer))
-
-    @staticmethod
-    def _key(layer: Layer) -> str:
-        # Linear layers that read one tensor, as Q, K and V do, see the same patches.
-        return "" if layer.kind == "linear" else layer.name
+    def finish(self) -> dict[str, Moments]:
+        """By layer. A transposed convolution has none."""
+        return {name: sums.moments for name, sums in self._by_layer.items()}
 
 
-class Moments:
+class _Sums:
     def __init__(self, graph: Graph, layer: Layer, samples: int, seed: int) -> None:
         self._layer, self._node = layer, graph.nodes[layer.name]
-        self.width = layer.inputs // layer.groups * math.prod(layer.kernel)
-        self._blocks = -(-self.width // _BLOCK)
-        self.block = -(-self.width // self._blocks)
-        self._rows_per_sample = -(-max(_ROWS_PER_INPUT * self.block, _LEAST_ROWS) // samples)
+        self._width = layer.inputs // layer.groups * math.prod(layer.kernel)
+        blocks, block = _blocks(self._width)
+        self._rows_per_sample = -(-max(_ROWS_PER_INPUT * block, _LEAST_ROWS) // samples)
         self._random = torch.Generator().manual_seed(seed)
-        self.count = 0
+        self._count = 0
         self._waiting: list[Tensor] = []
-        device, shape = graph.executor.device, (layer.groups * self._blocks, self.block)
-        self._products = torch.zeros(*shape, self.block, device=device)
+        self._products = torch.zeros(layer.groups * blocks, block, block, device=graph.executor.device)
 
     def add(self, data: Tensor, padding: Padding) -> None:
         self._waiting.append(self._patches(data, padding).nan_to_num_(0, 0, 0))
-        self.count += len(self._waiting[-1])
+        self._count += len(self._waiting[-1])
         if sum(map(len, self._waiting)) >= _ROWS_AT_ONCE:
             self._multiply()
 
-    @property
-    def products(self) -> Tensor:
-        """[groups * blocks, block, block]: the mean of each product of two inputs."""
+    @cached_property
+    def moments(self) -> Moments:
         if self._waiting:
             self._multiply()
-        return self._products / max(self.count, 1)
+        return Moments(self._products.div_(max(self._count, 1)), self._count)
 
     def _multiply(self) -> None:
         patches = torch.cat(self._waiting)
         self._waiting.clear()
-        rows = self.blocked(patches.reshape(len(patches), self._layer.groups, self.width).transpose(0, 1))
-        if self.block < _LEAST_UNBATCHED:
+        rows = blocked(patches.reshape(len(patches), self._layer.groups, self._width).transpose(0, 1))
+        if rows.shape[2] < _LEAST_UNBATCHED:
             self._products.baddbmm_(rows.mT, rows)
         else:
             for products, block in zip(self._products, rows):
                 products += matmul(block.T.contiguous(), block)
-
-    def blocked(self, rows: Tensor) -> Tensor:
-        """[groups, rows, width] as [groups * blocks, rows, block]."""
-        if spare := self._blocks * self.block - self.width:
-            rows = functional.pad(rows, (0, spare))
-        return rows.unflatten(2, (self._blocks, self.block)).transpose(1, 2).flatten(0, 1)
-
-    def unblocked(self, rows: Tensor) -> Tensor:
-        return rows.unflatten(0, (-1, self._blocks)).transpose(1, 2).flatten(2)[..., : self.width]
 
     def _patches(self, data: Tensor, padding: Padding) -> Tensor:
         """A random choice of real positions, each with its channels and then its taps."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,16 +27,22 @@ class Statistics:
     importance: Mapping[str, Importance]
     layer_gain: Mapping[str, Tensor]
     least_factors: Tensor | None = None  # by variable, where FP16 sets a bound
+    chosen: dict[Any, Any] = field(default_factory=dict)  # what equalizing has made of them so far
 
     def rounding_noise(self, tensor: str, grid: Grid) -> float:
         return float((self.importance[tensor].rounding * grid.step.square()).sum()) / 12
 
     def clipping_noise(self, tensor: str, grid: Grid, unseen: Extremes, ratios: Tensor) -> Tensor:
         """Summed over the samples of `unseen`, for each of the ratios by which the grid might grow."""
-        bottom, top = (ratios[:, None, None] * end for end in ends(grid))
-        under, over = bottom + grid.anchor - unseen.lows, unseen.highs - grid.anchor - top
-        excess = under.clamp_(min=0).square_() + over.clamp_(min=0).square_()
-        return _CAUTION * (excess * self.importance[tensor].clipping).sum((1, 2))
+        bottom, top = ends(grid)
+        reaches = torch.stack([grid.anchor - unseen.lows.amin(0), unseen.highs.amax(0) - grid.anchor])
+        # Few channels are clipped even before the grid grows.
+        rooms = torch.stack([-bottom, top]).expand_as(reaches)
+        (clipped,) = (reaches > rooms).any(0).nonzero(as_tuple=True)
+        anchor = grid.anchor.expand(reaches.shape[1])[clipped]
+        reaches = torch.stack([anchor - unseen.lows[:, clipped], unseen.highs[:, clipped] - anchor])
+        excess = (reaches - ratios[:, None, None, None] * rooms[:, None, clipped]).clamp_(min=0).square_()
+        return _CAUTION * (excess * self.importance[tensor].clipping[clipped]).sum((1, 2, 3))
 
     def weight_noise(self, layer: Layer, peaks: Tensor, factors: Tensor) -> float:
         """`peaks` are the largest magnitudes over the taps of `Layer.as_filters`."""

@@ -21,7 +21,7 @@ from trtq.recipe import stored
 from trtq.recipe.contest import Contest
 from trtq.recipe.feedback import rounded, steps_with_feedback
 from trtq.recipe.learning import learn_rounding, learn_scales
-from trtq.recipe.moments import LayerMoments
+from trtq.recipe.moments import MomentCollector, Moments
 from trtq.recipe.settings import FitSettings
 from trtq.recipe.shelf import Shelf, Tensors
 from trtq.recipe.unit_task import UnitTask
@@ -107,7 +107,9 @@ def _fit_unit(task: UnitTask, recipe: Recipe, settings: FitSettings) -> Tensors:
     moments, least = _moments(task, recipe, settings), task.held_out_loss(recipe)
 
     def steps_for(scaled: Recipe) -> dict[str, Tensor]:
-        return {x.name: steps_with_feedback(task.placement, scaled, x, moments.of(x)) for x in task.layers}
+        return {
+            x.name: steps_with_feedback(task.placement, scaled, x, moments.get(x.name)) for x in task.layers
+        }
 
     def better(candidate: Recipe, stage: str) -> bool:
         nonlocal recipe, least
@@ -129,11 +131,12 @@ def _fit_unit(task: UnitTask, recipe: Recipe, settings: FitSettings) -> Tensors:
     return recipe.only(tensors, [layer.name for layer in task.layers]).to_tensors()
 
 
-def _moments(task: UnitTask, recipe: Recipe, settings: FitSettings) -> LayerMoments:
+def _moments(task: UnitTask, recipe: Recipe, settings: FitSettings) -> dict[str, Moments]:
     paddings, simulator = task.paddings[: task.fitted], task.simulator(recipe)
     layers = [] if "feedback" in settings.skip else task.layers
-    moments = LayerMoments(task.placement.graph, layers, sum(each.count for each in paddings), settings.seed)
-    ends = task.placement.graph.ends_of({layer.data for layer in layers})
+    graph = task.placement.graph
+    moments = MomentCollector(graph, layers, sum(each.count for each in paddings), settings.seed)
+    ends = graph.ends_of({layer.data for layer in layers})
     for index, padding in enumerate(paddings if layers else ()):
         simulator(task.inputs[index], ends, partial(moments.add, padding=padding))
-    return moments
+    return moments.finish()
