@@ -7,7 +7,9 @@ import torch
 from tests import graphs
 from tests.fitting import all_int8, fitter_for, unseen, written
 from trtq.graph.padding import Padding
-from trtq.recipe import fast, feedback
+from trtq.graph.plan import Plan
+from trtq.recipe import fast, feedback, survey
+from trtq.recipe.bias import correct_biases
 from trtq.recipe.moments import MomentCollector
 from trtq.recipe.passes import count
 from trtq_calibrators import METHODS, Histogram, threshold
@@ -51,6 +53,34 @@ def test_a_step_that_harms_the_output_is_dropped(tmp_path, monkeypatch):
     recipe = fitter.fit(all_int8(fitter), "fast").recipe
     assert "bias" not in recipe.steps
     assert not recipe.biases
+
+
+def test_bias_correction_ignores_values_that_a_relu_drops(tmp_path):
+    net, random = graphs.Net(), np.random.default_rng(0)
+    x = net.input("x", ["batch", 1, 16, 16])
+    model = net.model(net.op("Relu", net.op("Conv", x, net.constant([[[[1]]]]), net.constant([0]))))
+    values = random.uniform(-1, 1, (48, 1, 16, 16)).astype(np.float32)
+    fitter = fitter_for(tmp_path, model, {"x": np.where(values < 0, 50 * values, values)}, skip=ALL_STEPS)
+    fitted = fitter.fit(all_int8(fitter), "plain")
+    # A grid that ends at 1 clips the negative values alone, which the ReLU hides.
+    grids = {"x": replace(fitted.recipe.grids["x"], scale=torch.tensor(1 / 127))}
+    corrected = correct_biases(fitted.placement, replace(fitted.recipe, grids=grids), fitter.split.fit)
+    (bias,) = corrected.biases.values()
+    assert abs(float(bias)) < 0.001
+
+
+def test_a_second_plan_makes_no_pass_over_all_samples_and_gets_what_it_would_alone(tmp_path, monkeypatch):
+    def scales_and_codes(fitter):
+        recipe = fitter.fit(Plan.of(fitter.graph, "fp32", list(fitter.graph.layer)[2:5]), "fast").recipe
+        return [x.scale for x in recipe.grids.values()], [x.codes for x in recipe.weights.values()]
+
+    alone = scales_and_codes(fitter_for(tmp_path, "resnet"))
+    monkeypatch.setenv("TRTQ_CACHE", str(tmp_path / "other cache"))
+    first = fitter_for(tmp_path, "resnet")
+    first.fit(Plan.of(first.graph, "fp32", list(first.graph.layer)[:3]), "fast")
+    monkeypatch.setattr(survey, "watch", None)
+    torch.testing.assert_close(scales_and_codes(fitter_for(tmp_path, "resnet")), alone, rtol=0, atol=0)
+    torch.testing.assert_close(scales_and_codes(first), alone, rtol=0, atol=0)
 
 
 def test_padding_tokens_count_in_no_statistic(tmp_path):

@@ -14,6 +14,7 @@ from trtq.graph.executor.tensors import along
 from trtq.graph.model import Feeds, Graph
 from trtq.graph.padding import Padding
 from trtq.inputs.samples import Samples
+from trtq.recipe import stored
 from trtq.runtime.channels import ChannelErrors
 from trtq_calibrators.masks import BEYOND_ACTIVATIONS
 
@@ -27,11 +28,8 @@ class Objective:
     def __init__(self, graph: Graph, samples: Samples) -> None:
         self._graph, self._samples = graph, samples.take(_MOST_SAMPLES)
         self.outputs = [name for name in graph.scored if name in graph.trace.floats]
-        self._references: list[dict[str, Tensor]] = []
-        with torch.no_grad():
-            for feeds, padding in self._batches():
-                results = graph.executor.run(feeds, self.outputs)
-                self._references.append({name: _counted(x, padding) for name, x in results.items()})
+        path = stored.path_of("references", "objective", graph.key, self._samples.digest, graph.batch_size)
+        self._references: list[dict[str, Tensor]] = stored.cached(path, graph.executor.device, self._exact)
         self._gains = {name: _gain([batch[name] for batch in self._references]) for name in self.outputs}
 
     def weighted(self, name: str, difference: Tensor) -> Tensor:
@@ -53,6 +51,13 @@ class Objective:
                 sums = squares.unsqueeze(-1).flatten(1).sum(1) if by_sample else squares.sum() / padding.count
                 errors += sums.cpu().numpy()
             yield np.where(np.isfinite(errors), errors, math.inf)[: padding.count] / len(self._samples)
+
+    @torch.no_grad()
+    def _exact(self) -> list[dict[str, Tensor]]:
+        return [
+            {name: _counted(x, padding) for name, x in self._graph.executor.run(feeds, self.outputs).items()}
+            for feeds, padding in self._batches()
+        ]
 
     def _batches(self) -> Iterator[tuple[Feeds, Padding]]:
         return self._graph.batches(self._samples, min(self._graph.batch_size, _LARGEST_BATCH))
