@@ -34,6 +34,14 @@ def test_a_loose_limit_still_leaves_slower_layers_float():
     assert search(device, 1.0, device.error) == device.problem.everything - {"layer3"}
 
 
+def test_a_sensitive_layer_that_buys_almost_no_time_stays_float():
+    device = Scripted(8)
+    device.int8_ms[0] = device.float_ms[0] - 0.01 * device.ms(device.names)
+    device.border_ms[0] = 0
+    device.problem.sensitivity["layer0"] = device.problem.cost(device.names)
+    assert search(device, 1.0, device.error) == device.problem.everything - {"layer0"}
+
+
 def test_float_is_the_answer_when_no_layer_fits():
     assert search(Scripted(), 0.1, lambda int8: math.inf) == frozenset()
 

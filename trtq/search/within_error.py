@@ -9,10 +9,13 @@ from trtq.search.bracket import CLOSE_ENOUGH, next_allowance
 from trtq.search.estimate import estimate_times
 from trtq.search.problem import FLOAT, Choice, Problem
 from trtq.search.profile import faster_untried
+from trtq.search.solver import Solver
 from trtq.search.trials import Trials
 
 MAX_FITS = 4
 BUILDS_PER_FIT = 2
+AS_FAST = 1.03  # timings this close hardly tell two plans apart
+WORTH_A_BUILD = 0.8  # of the summed sensitivity
 
 
 def fastest_within(
@@ -53,4 +56,20 @@ def _fastest_up_to(problem: Problem, trials: Trials, cost: float) -> Choice:
             return candidate  # its confirmation will time it
         trials.measure(candidate)
     affordable = (int8 for int8 in trials.measured if problem.cost(int8) <= cost)
-    return min(affordable, key=lambda int8: trials.measured[int8].relative)
+    fastest = min(affordable, key=lambda int8: trials.measured[int8].relative)
+    return _most_accurate_as_fast_as(fastest, problem, trials) if cost == math.inf else fastest
+
+
+def _most_accurate_as_fast_as(fastest: Choice, problem: Problem, trials: Trials) -> Choice:
+    """A layer that buys no time to speak of may still cause most of the error."""
+    time = AS_FAST * trials.measured[fastest].relative
+
+    def best() -> Choice:
+        return min((int8 for int8, m in trials.measured.items() if m.relative <= time), key=problem.cost)
+
+    for _ in range(BUILDS_PER_FIT):
+        candidate = Solver(estimate_times(problem, trials), trials).most_accurate(time)
+        if candidate is None or problem.cost(candidate) >= WORTH_A_BUILD * problem.cost(best()):
+            break
+        trials.measure(candidate)
+    return best()
