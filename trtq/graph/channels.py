@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx_ir as ir
-from scipy.sparse import coo_matrix
-from scipy.sparse.csgraph import connected_components
+import scipy  # which imports each part on first use
 
 from trtq.graph.editing import array_of, attribute, input_at, tensors_read
 from trtq.graph.flow import ACTIVATIONS, NORMALIZATIONS, POOLS, RESHAPES, SHAPE_READERS, name_of, op_of
@@ -93,9 +92,11 @@ class _Tracer:
 
     def result(self) -> Channels:
         pairs = np.concatenate(self._joined, axis=1)
-        links = coo_matrix((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(self._count,) * 2)
+        links = scipy.sparse.coo_matrix(
+            (np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(self._count,) * 2
+        )
         # Components are numbered from that of variable 0, so PINNED keeps its number.
-        count, labels = connected_components(links, directed=False)
+        count, labels = scipy.sparse.csgraph.connected_components(links, directed=False)
         unjoined = Channels(self._count, self._variables, self._constants, tuple(self._multiplied))
         return unjoined.relabelled(labels, count)
 

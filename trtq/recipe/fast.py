@@ -10,7 +10,8 @@ from trtq.graph.placement import Placement
 from trtq.inputs.samples import Samples
 from trtq.progress import track
 from trtq.recipe.bias import correct_biases
-from trtq.recipe.contest import CLEAR_LEAD, RANGE_LEADS, Contest
+from trtq.recipe.challenge import CLEAR_LEAD, RANGE_LEADS
+from trtq.recipe.contest import Contest
 from trtq.recipe.feedback import rounded, steps_with_feedback
 from trtq.recipe.grids import resized
 from trtq.recipe.moments import Moments

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from trtq.graph.model import Graph
 from trtq.graph.padding import Padding
 from trtq.inputs.samples import Samples
 from trtq.recipe import stored
-from trtq.recipe.contest import RANGE_LEADS, challenge
+from trtq.recipe.challenge import RANGE_LEADS, challenge
 from trtq.recipe.objective import Objective
 from trtq.recipe.passes import count, watch
 from trtq_calibrators import Histogram, threshold
@@ -23,55 +24,59 @@ from trtq_calibrators import Histogram, threshold
 Ranges = dict[str, float]
 
 _MOST_JUDGED = 16
-_REARRANGING = (*RESHAPES, "Identity", "Transpose")
+_REARRANGING = (*RESHAPES, "Concat", "Identity", "Transpose")
 
 
 def calibration_ranges(graph: Graph, samples: Samples, select: Samples, method: str) -> tuple[str, Ranges]:
     """The method and its ranges. "auto" takes the one that does best on `select`, before it has seen them."""
-    names = [name for name in graph.trace.shapes if name in graph.trace.floats]
-    histograms, counted = _histograms(graph, names)
+    parts = _parts(graph)
+    histograms = {name: Histogram() for name in parts if parts[name] == [name]}
 
     def collect(part: Samples) -> None:
         def note(name: str, tensor: Tensor, padding: Padding) -> None:
             count(histograms[name], tensor, padding.real(tensor), method)
 
-        watch(graph, part, counted, note, "Collecting histograms")
+        watch(graph, part, histograms, note, "Collecting histograms")
+
+    def range_of(name: str, chosen: str) -> float:
+        whole = Histogram()
+        for part in parts[name]:
+            whole.merge(histograms[part])
+        return threshold(whole, chosen)
 
     def measure() -> tuple[str, Ranges]:
         held = {entry.digest for entry in select.entries}
         collect(samples.only(entry for entry in samples.entries if entry.digest not in held))
-        chosen = _best_method(graph, select, histograms) if method == "auto" else method
+        chosen = _best_method(graph, select, range_of) if method == "auto" else method
         collect(select)
-        return chosen, {name: threshold(histograms[name], chosen) for name in names}
+        return chosen, {name: range_of(name, chosen) for name in parts}
 
     return stored.cached(
         stored.path_of("ranges", graph.key, samples.digest, select.digest, method), "cpu", measure
     )
 
 
-def _histograms(graph: Graph, names: list[str]) -> tuple[dict[str, Histogram], set[str]]:
-    """One for each tensor, and the tensors to count: a rearranged tensor shares its source's."""
-    histograms: dict[str, Histogram] = {}
-    counted = set()
+def _parts(graph: Graph) -> dict[str, list[str]]:
+    """For each float tensor, the tensors to count for it: itself, or those whose values it rearranges."""
+    parts: dict[str, list[str]] = {}
     # Padding may show in one arrangement and not in another.
     padded = graph.mask is not None or (graph.user_model.fixed_batch or 1) > 1
-    for name in names:
-        node = graph.values[name].producer()
-        source = name_of(node.inputs[0]) if node and node.op_type in _REARRANGING else None
-        if source in histograms and not padded:
-            histograms[name] = histograms[source]
-        else:
-            histograms[name] = Histogram()
-            counted.add(name)
-    return histograms, counted
+    for name in filter(graph.trace.floats.__contains__, graph.trace.shapes):
+        node, parts[name] = graph.values[name].producer(), [name]
+        if node is None or padded or node.op_type not in _REARRANGING:
+            continue
+        sources = list(map(name_of, node.inputs if node.op_type == "Concat" else node.inputs[:1]))
+        if all(source in parts for source in sources):
+            parts[name] = [part for source in sources for part in parts[source]]
+    return parts
 
 
-def _best_method(graph: Graph, select: Samples, histograms: dict[str, Histogram]) -> str:
+def _best_method(graph: Graph, select: Samples, range_of: Callable[[str, str], float]) -> str:
     objective, best, least = Objective(graph, select.take(_MOST_JUDGED)), "mse", None
     weighted = weighted_nodes(graph.model.graph, graph.activations)
-    tensors = {node: name for node in weighted if (name := name_of(node.inputs[0])) in histograms}
+    tensors = {node: name for node in weighted if (name := name_of(node.inputs[0])) in graph.trace.floats}
     for method, lead in RANGE_LEADS.items():
-        steps = {node: threshold(histograms[name], method) / HIGHEST for node, name in tensors.items()}
+        steps = {node: range_of(name, method) / HIGHEST for node, name in tensors.items()}
         run = partial(graph.executor.run, outputs=graph.scored, edit=partial(_quantize_data, steps))
         if (errors := challenge(objective, run, least, lead)) is not None:
             best, least = method, errors

@@ -13,8 +13,8 @@ from trtq.graph.padding import Padding
 from trtq.graph.placement import Placement
 from trtq.inputs.samples import Samples
 from trtq.recipe import stored
+from trtq.recipe.challenge import RANGE_LEADS
 from trtq.recipe.clipping import Reaches
-from trtq.recipe.contest import RANGE_LEADS
 from trtq.recipe.grids import Ratios
 from trtq.recipe.moments import MomentCollector, Moments
 from trtq.recipe.noise import Statistics

@@ -7,7 +7,6 @@ import sys
 
 import numpy as np
 import onnx_ir as ir
-import onnxscript.optimizer
 from onnx_ir.passes import common
 
 from trtq.graph.editing import QUANTIZERS, Editor, array_of, attribute, input_at, is_standard, store
@@ -31,6 +30,8 @@ def hold_as_arrays(model: ir.Model) -> None:
 
 def fold_constants(model: ir.Model) -> None:
     """Fold weights of any size. Q/DQ stays, and so does whatever would make the model larger."""
+    import onnxscript.optimizer  # slow to import, and `calibrate` folds nothing
+
     while True:
         onnxscript.optimizer.fold_constants(
             model, onnx_shape_inference=True, output_size_limit=sys.maxsize, should_fold=_is_worth_folding

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-from scipy import optimize, sparse
+import scipy  # which imports each part on first use
 
 from trtq.recipe.milp import milp
 
@@ -38,12 +38,12 @@ class Program:
         for variable, value in fixed.items():
             bounds[variable] = value
         rows, columns, coefficients = zip(*self._entries)
-        matrix = sparse.coo_matrix((coefficients, (rows, columns)), (len(self._limits), len(bounds)))
+        matrix = scipy.sparse.coo_matrix((coefficients, (rows, columns)), (len(self._limits), len(bounds)))
         result = milp(
             objective,
             integrality=1,
-            bounds=optimize.Bounds(*bounds.T),
-            constraints=optimize.LinearConstraint(matrix, *np.array(self._limits).T),
+            bounds=scipy.optimize.Bounds(*bounds.T),
+            constraints=scipy.optimize.LinearConstraint(matrix, *np.array(self._limits).T),
             options={"node_limit": _SEARCHED_NODES},
         )
         return None if result.x is None else np.rint(result.x).astype(int).tolist()

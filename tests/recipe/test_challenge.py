@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 
-from trtq.recipe.contest import CLEAR_LEAD, RANGE_LEADS, challenge
+from trtq.recipe.challenge import CLEAR_LEAD, RANGE_LEADS, challenge
 from trtq_calibrators import METHODS
 
 USUAL = np.random.default_rng(0).uniform(0.8, 1.2, 24)
