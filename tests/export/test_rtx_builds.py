@@ -8,6 +8,7 @@ import pytest
 from tests import graphs
 from tests.fitting import MODELS, all_int8, fitter_for, unseen, written
 from trtq.devices import open_device
+from trtq.export import writer
 from trtq.graph.eligibility import why_float
 from trtq.graph.plan import Plan
 from trtq.graph.targets import Target
@@ -54,3 +55,13 @@ def test_exports_for_jetsons_match_the_original_and_build(tmp_path, version, ops
         path = written(fitter, fitted, tmp_path).path
         assert graphs.decibels(exact, graphs.run(path, feeds)[0]) > least
     assert {build(fitter, path).precision_of(name) for name in list(fitter.graph.layer)[:1]} == {"int8"}
+
+
+def test_q_k_and_v_as_one_product_give_the_same_outputs_in_fewer_kernels(tmp_path, monkeypatch):
+    fitter, feeds = fitter_for(tmp_path, "transformer", target="rtx"), unseen("transformer")
+    fitted = fitter.fit(all_int8(fitter, "fp16"), "plain")
+    packed = written(fitter, fitted, tmp_path).path
+    monkeypatch.setattr(writer, "pack_products", lambda model, layers: None)
+    apart = written(fitter, fitted, tmp_path).path
+    assert graphs.decibels(graphs.run(apart, feeds)[0], graphs.run(packed, feeds)[0]) > 55
+    assert len(build(fitter, packed).layers) < len(build(fitter, apart).layers)

@@ -6,12 +6,10 @@ from collections.abc import Mapping
 
 import numpy as np
 import onnx_ir as ir
-from torch import Tensor
 
 from trtq.export.folding import to_array
 from trtq.export.recipe import LOWEST, Grid, Recipe
 from trtq.graph.editing import Editor, set_input
-from trtq.graph.layers import Layer
 from trtq.graph.placement import Placement, Quantizer
 
 
@@ -87,9 +85,9 @@ def _zero_point(placement: Placement, grid: Grid) -> np.ndarray:
     )
 
 
-def quantize_weight(editor: Editor, node: ir.Node, layer: Layer, scales: Tensor) -> None:
+def quantize_weight(editor: Editor, node: ir.Node, scales: np.ndarray, axis: int) -> None:
     """TensorRT wants float weights behind a Q and a DQ, and stores them as INT8 itself."""
-    scale = editor.constant(node, "weight_scale", to_array(scales))
-    zero = editor.constant(node, "weight_zero", np.zeros(layer.outputs, np.int8))
-    codes = editor.before(node, "QuantizeLinear", node.inputs[1], scale, zero, axis=layer.weight_axis)
-    set_input(node, 1, editor.before(node, "DequantizeLinear", codes, scale, zero, axis=layer.weight_axis))
+    scale = editor.constant(node, "weight_scale", scales)
+    zero = editor.constant(node, "weight_zero", np.zeros(len(scales), np.int8))
+    codes = editor.before(node, "QuantizeLinear", node.inputs[1], scale, zero, axis=axis)
+    set_input(node, 1, editor.before(node, "DequantizeLinear", codes, scale, zero, axis=axis))

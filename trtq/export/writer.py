@@ -11,11 +11,12 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from trtq.export.decompose import normalization_statistics
-from trtq.export.folding import fold, weight_scales
+from trtq.export.folding import fold, to_array, weight_scales
 from trtq.export.half import to_half
 from trtq.export.half_scales import FP16_SAFE
 from trtq.export.integer_kernels import guard_float_layer, lower_layer
 from trtq.export.opset import convert_opset
+from trtq.export.packing import pack_products
 from trtq.export.qdq import quantize_activations, quantize_weight
 from trtq.export.recipe import Recipe
 from trtq.export.rules import check_rules
@@ -72,6 +73,7 @@ def export(
         settings = _weak_settings(model, placement, half, held)
     else:
         settings = {"strongly_typed": True}
+        pack_products(model, plan.int8 - held)
         if half:
             to_half(model, held)
     check_rules(model, target)
@@ -97,7 +99,7 @@ def _add_quantizers(
         if placement.target.on_cpu:
             lower_layer(editor, nodes[layer.name], layer, recipe.weights[layer.name].codes, scales)
         else:
-            quantize_weight(editor, nodes[layer.name], layer, scales)
+            quantize_weight(editor, nodes[layer.name], to_array(scales), layer.weight_axis)
     if placement.target.on_cpu:
         for name in sorted(placement.graph.layer.keys() - placement.plan.int8):
             guard_float_layer(editor, nodes[name])

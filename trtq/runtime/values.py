@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Mapping, Sequence, Tuple, TypeVar
 
 TENSORRT, TENSORRT_RTX, ONNXRUNTIME = BACKENDS = ("tensorrt", "tensorrt-rtx", "onnxruntime")
+PACKED = " || "  # joins the names of layers that are written as one node
 
 Shape = Tuple[int, ...]
 Self = TypeVar("Self", bound="Value")

@@ -8,7 +8,7 @@ import re
 from dataclasses import replace
 from typing import Any, Mapping, Sequence
 
-from trtq.runtime.values import BuiltLayer
+from trtq.runtime.values import PACKED, BuiltLayer
 
 Described = Mapping[str, Any]
 
@@ -36,7 +36,8 @@ _LOGGED_TENSOR = re.compile(r"\{ Name: (.*?), Dimensions: (\[[-\d,]*\]),.*? Data
 
 
 def source_nodes(metadata: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(_SOURCE.findall(metadata)))
+    names = _SOURCE.findall(metadata)
+    return tuple(dict.fromkeys(part for name in names for part in (name, *name.split(PACKED))))
 
 
 def layers_from_inspector(text: str, network_layers: Sequence[str] = ()) -> list[BuiltLayer]:
