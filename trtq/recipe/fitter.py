@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
@@ -76,11 +75,11 @@ class Fitter:
         return Fitted(placement, self._recipe(placement, effort) if placement.layers else Recipe(), keep_fp32)
 
     def write(self, fitted: Fitted, path: Path, scored_only: bool = False) -> Written:
+        release_memory()  # saving takes three times the model's size
         exported = self.export(fitted, scored_only)
         exported.save(path)
         written = Written(path, exported.settings)
         del exported
-        gc.collect()  # a graph's nodes and values refer to each other
         release_memory()
         return written
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import platform
 from functools import cache
 
@@ -27,6 +28,7 @@ def reuse_freed_memory() -> None:
 
 def release_memory() -> None:
     """On a Jetson, TensorRT's builder needs the same RAM."""
+    gc.collect()  # a graph's nodes and values refer to each other
     torch.cuda.empty_cache()
     if glibc := _glibc():
         glibc.malloc_trim(0)
