@@ -1,6 +1,8 @@
 """The CPU backend's fastest plan beside ONNX Runtime's own INT8 models. Run it on an otherwise idle machine.
 
 python benchmarks/cpu_latency.py ZOO [MODEL ...]
+
+Where no core is left for the system's own work, set ORT_INTRA_OP_NUM_THREADS=1.
 """
 
 import logging
@@ -21,6 +23,7 @@ import trtq
 
 MODELS = ("resnet18", "mobilenetv3", "deit_tiny", "distilbert")
 CHECKS, TURNS, RUNS = 64, 6, 25
+WITHIN = 1.1  # of ONNX Runtime's time, as a budget for trtq
 
 
 def own_models(model: Path, samples: dict[str, np.ndarray], scratch: Path) -> dict[str, Path]:
@@ -52,23 +55,38 @@ def medians(sessions: dict[str, onnxruntime.InferenceSession], feeds: dict) -> d
 def compare(folder: Path, scratch: Path) -> list[object]:
     model, calib = folder / "model.onnx", folder / "calib.npz"
     checks = {name: array[:CHECKS] for name, array in np.load(folder / "eval.npz").items()}
-    options = {"eval": checks, "max_error": 100, "effort": "fast", "backend": "onnxruntime"}
-    trtq.build(model, calib, output=scratch / "out", **options)
-    theirs = own_models(model, dict(np.load(calib)), scratch)
-    files = {"float": model, "trtq": scratch / "out/model.onnx", **theirs}
+    files = {"float": model, **own_models(model, dict(np.load(calib)), scratch)}
     sessions = {name: onnxruntime.InferenceSession(file) for name, file in files.items()}
-    ms, best = (found := medians(sessions, Rows(checks).get_next())), min(theirs, key=found.get)
+
+    def build(name: str, **budget: float) -> None:
+        options = {"max_error": 100, "effort": "fast", "backend": "onnxruntime", "percentile": 50}
+        report = trtq.build(model, calib, output=scratch / name, **options, **budget)
+        sessions[name] = onnxruntime.InferenceSession(Path(report["folder"], "model.onnx"))
 
     def outputs(name: str) -> np.ndarray:
         return np.concatenate([sessions[name].run(None, feeds)[0] for feeds in Rows(checks)])
 
-    db = [scoring.scores(outputs("float"), outputs(name), checks)["db"] for name in ("trtq", best)]
-    return [folder.name, ms["float"], ms["trtq"], ms[best], best, ms["trtq"] / ms[best], *db]
+    ms = medians(sessions, Rows(checks).get_next())
+    build("fastest")
+    build("budget", speedup=ms["float"] / min(ms["static"], ms["dynamic"]) / WITHIN)
+    ms, exact = medians(sessions, Rows(checks).get_next()), outputs("float")
+    best, cells = min(ms["static"], ms["dynamic"]), []
+    for name in ("static", "dynamic", "fastest", "budget"):
+        found = outputs(name)
+        db = (
+            "exact"
+            if np.allclose(found, exact, atol=1e-4)
+            else f"{scoring.scores(exact, found, checks)['db']:.1f}"
+        )
+        cells.append(f"{ms[name] / best:.2f}, {db}")
+    return [folder.name, ms["float"], best, *cells]
 
 
 def main(zoo: Path, models: list[str]) -> None:
     logging.disable(logging.WARNING)
-    table("Model", "Float, ms", "trtq, ms", "ONNX Runtime, ms", "Its way", "Ratio", "trtq, dB", "Its dB")
+    print("\nOn the CPU. The last four columns give the time over ONNX Runtime's best, and dB.")
+    ways = "Its static", "Its dynamic", "trtq's fastest", f"trtq within {WITHIN} times"
+    table("Model", "Float, ms", "ONNX Runtime's best, ms", *ways)
     for name in models:
         with tempfile.TemporaryDirectory() as scratch:
             row(*compare(zoo / name, Path(scratch)))

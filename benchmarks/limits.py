@@ -1,18 +1,15 @@
 """How trtq's own time and memory grow, on the CPU. Run it on an otherwise idle machine; it needs GNU time.
 
-    python benchmarks/limits.py ZOO [--parts samples layers builds inputs startup] [--data DATA]
+    python benchmarks/limits.py ZOO [--parts samples layers builds]
 
 samples  each command on 128 and 1,280 samples
 layers   each command on a made-up Transformer of 4 and 40 blocks
 builds   trtq's own time and memory in a build, and in a second one with a new budget
-inputs   `calibrate` on each kind of data, as a command and as a function; DATA is as for zoo.py
-startup  `--help`, and a mistyped option
 """
 
 import argparse
 import multiprocessing
 import resource
-import shutil
 import sys
 import tempfile
 import time
@@ -82,7 +79,7 @@ def watched_build(folder, scratch, options):
     started, environment = time.perf_counter(), {"TRTQ_CACHE": str(scratch / "cache")}
     with mock.patch.object(Device, "_perform", watched), mock.patch.dict("os.environ", environment):
         usual = {"effort": "fast", "backend": "onnxruntime", "output": scratch / "out"}
-        report = trtq.build(folder / "model.onnx", folder / "calib.npz", **usual, **options)
+        report = trtq.build(folder / "model.onnx", folder / "calib.npz", **usual | options)
     own, peak = (
         time.perf_counter() - started - sum(waited),
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
@@ -95,52 +92,22 @@ def builds(options, scratch):
     cases = [
         ("resnet50", "first", {"speedup": 1.5}),
         ("resnet50", "second", {"speedup": 2}),
-        ("vit_b", "first, of 2 plans", {"speedup": 1.2, "max_builds": 2}),
+        ("distilbert", "first", {"speedup": 1.3}),
+        ("distilbert", "second", {"speedup": 1.8}),
+        ("resnet50", "full, all INT8", {"speedup": 1.5, "max_builds": 2, "effort": "full"}),
+        ("vit_b", "full, all INT8", {"speedup": 1.2, "max_builds": 2, "effort": "full"}),
     ]
     for name, which, budget in cases:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             row(name, which, *pool.apply(watched_build, (options.zoo / name, scratch, budget)))
 
 
-def inputs(options, scratch):
-    (photos := scratch / "photos").mkdir()
-    for photo in sorted((options.data / "imagenet").glob("*.jpg"))[:128]:
-        shutil.copy(photo, photos)
-    lines = (options.data / "sst2/dev.tsv").read_text(encoding="utf-8").splitlines(keepends=True)
-    (scratch / "text.tsv").write_text("".join(lines[:129]), encoding="utf-8")
-    tokenizer = "sentence-transformers/all-MiniLM-L6-v2"
-    kinds = [
-        ("resnet18", ".npz", options.zoo / "resnet18/calib.npz", {}),
-        ("resnet18", "JPEG folder", photos, {"preset": "imagenet"}),
-        ("minilm", ".npz", options.zoo / "minilm/calib.npz", {}),
-        ("minilm", "TSV", scratch / "text.tsv", {"tokenizer": tokenizer}),
-    ]
-    table("Model", "128 samples from", "Command, seconds", "Function, once imported")
-    for name, kind, data, settings in kinds:
-        model, flags = options.zoo / name / "model.onnx", [f"--{key}={x}" for key, x in settings.items()]
-        run, calibrate = cold(["calibrate", model, "--calib", data, *flags], scratch), trtq.calibrate
-        with mock.patch.dict("os.environ", TRTQ_CACHE=tempfile.mkdtemp(dir=scratch)):
-            started = time.perf_counter()
-            calibrate(model, data, preprocess=settings)
-        row(name, kind, "fails" if run["failed"] else run["seconds"], time.perf_counter() - started)
-
-
-def startup(_, scratch):
-    table("Command", "Seconds, median of 9")
-    for words in ("--help", "build --help", "build --taget-ms 10"):
-        runs = [execute([*TRTQ, *words.split()], scratch / "log", scratch) for _ in range(9)]
-        row(f"`trtq {words}`", float(np.median([run["seconds"] for run in runs])))
-
-
 def main():
-    parts = {part.__name__: part for part in (samples, layers, builds, inputs, startup)}
+    parts = {part.__name__: part for part in (samples, layers, builds)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("zoo", type=Path)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--data", type=Path)
     options = parser.parse_args()
-    if "inputs" in options.parts and not options.data:
-        parser.error("the part `inputs` needs --data")
     for name in options.parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[name](options, Path(scratch))
