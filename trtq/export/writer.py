@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
@@ -24,18 +23,11 @@ from trtq.graph.editing import QUANTIZERS, Editor, array_of, input_at
 from trtq.graph.flow import name_of
 from trtq.graph.placement import Placement
 
-_LARGEST_INLINE = 1800 << 20  # protobuf stops at 2 GiB
-
 
 @dataclass(frozen=True)
 class Exported:
     model: ir.Model
     settings: dict[str, Any]  # fields of BuildSettings
-
-    def save(self, path: Path) -> None:
-        weights = (value.const_value for value in self.model.graph.initializers.values())
-        large = sum(weight.nbytes for weight in weights if weight is not None) > _LARGEST_INLINE
-        ir.save(self.model, path, format="protobuf", external_data=f"{path.name}.data" if large else None)
 
 
 def export(

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from trtq.export.recipe import HIGHEST, Recipe
+from trtq.export.saving import save
 from trtq.export.writer import Exported, export
 from trtq.graph.executor import Executor
 from trtq.graph.executor.memory import release_memory
@@ -75,9 +76,8 @@ class Fitter:
         return Fitted(placement, self._recipe(placement, effort) if placement.layers else Recipe(), keep_fp32)
 
     def write(self, fitted: Fitted, path: Path, scored_only: bool = False) -> Written:
-        release_memory()  # saving takes three times the model's size
         exported = self.export(fitted, scored_only)
-        exported.save(path)
+        save(exported.model, path)
         written = Written(path, exported.settings)
         del exported
         release_memory()

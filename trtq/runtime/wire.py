@@ -1,4 +1,4 @@
-"""Finding the fields of a protobuf message in a mapped file, without reading the large ones."""
+"""Protobuf's wire format, for finding and writing fields that are too large to copy."""
 
 from __future__ import annotations
 
@@ -6,6 +6,17 @@ import mmap
 from collections import defaultdict
 
 _VARINT, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
+
+
+def field_head(number: int, size: int) -> bytes:
+    """What stands before a string or an inner message of this many bytes."""
+    head = bytearray()
+    for value in (number * 8 + _SIZED, size):
+        while value >= 0x80:
+            value, low = divmod(value, 0x80)
+            head.append(0x80 | low)
+        head.append(value)
+    return bytes(head)
 
 
 class Message:

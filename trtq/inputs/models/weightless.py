@@ -11,10 +11,9 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from trtq.runtime.onnx_outline import GRAPH_INITIALIZER, MODEL_GRAPH
+from trtq.runtime.onnx_outline import GRAPH_INITIALIZER, MODEL_GRAPH, TENSOR_RAW_DATA
 from trtq.runtime.wire import Message
 
-_RAW_DATA = 9
 _FLOATS: dict[int, np.dtype] = {
     onnx.TensorProto.FLOAT: np.dtype("<f4"),
     onnx.TensorProto.FLOAT16: np.dtype("<f2"),
@@ -47,9 +46,9 @@ def _parse(content: mmap.mmap) -> tuple[onnx.ModelProto, dict[str, Stored]]:
         model.graph.MergeFromString(graph.without(GRAPH_INITIALIZER))
         for stored in graph.messages(GRAPH_INITIALIZER):
             tensor = model.graph.initializer.add()
-            tensor.MergeFromString(stored.without(_RAW_DATA))
+            tensor.MergeFromString(stored.without(TENSOR_RAW_DATA))
             dtype, shape = _FLOATS.get(tensor.data_type), tuple(tensor.dims)
-            for span in stored.spans[_RAW_DATA][-1:]:
+            for span in stored.spans[TENSOR_RAW_DATA][-1:]:
                 if dtype is not None and span.stop - span.start == math.prod(shape) * dtype.itemsize:
                     left[tensor.name] = Stored(span.start, dtype, shape)
                 else:
