@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -44,8 +45,12 @@ class Grid:
         return -self.zero * self.step
 
     def snap(self, tensor: Tensor, axis: int) -> Tensor:
-        step, zero = (along(values, tensor, axis) for values in (self.step, self.zero))
-        return (tensor / step).round_().clamp_(LOWEST - zero, HIGHEST - zero).mul_(step)
+        step, least, most = (along(values, tensor, axis) for values in self._limits)
+        return (tensor / step).round_().clamp_(least, most).mul_(step)
+
+    @cached_property
+    def _limits(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.step, LOWEST - self.zero, HIGHEST - self.zero
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,9 @@ class Recipe:
     def to_tensors(self) -> dict[str, Any]:
         """In a form that torch.load takes without running any code."""
         parts = {"grids": self.grids, "weights": self.weights}
-        return vars(self) | {key: {name: vars(x) for name, x in part.items()} for key, part in parts.items()}
+        return vars(self) | {
+            key: {name: _fields(x) for name, x in part.items()} for key, part in parts.items()
+        }
 
     @classmethod
     def from_tensors(cls, stored: dict[str, Any]) -> Recipe:
@@ -96,3 +103,7 @@ class Recipe:
         if self.factors is None or variables is None:
             return None
         return self.factors[torch.as_tensor(variables, device=self.factors.device)]
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return {each.name: getattr(value, each.name) for each in fields(value)}

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -76,7 +77,7 @@ class _Sums:
         self._width = layer.inputs // layer.groups * math.prod(layer.kernel)
         blocks, block = _blocks(self._width)
         self._rows_per_sample = -(-max(_ROWS_PER_INPUT * block, _LEAST_ROWS) // samples)
-        self._random = torch.Generator().manual_seed(seed)
+        self._random = np.random.default_rng(seed % 2**64)
         self._count = 0
         self._waiting: list[Tensor] = []
         self._products = torch.zeros(layer.groups * blocks, block, block, device=graph.executor.device)
@@ -114,10 +115,10 @@ class _Sums:
             windows = self._windows(data)
             places = windows.shape[: data.ndim - 1]
             real = None if real is None or real.numel() != len(data) else real[:, 0].expand(places).ravel()
-        candidates = torch.arange(places.numel()) if real is None else real.nonzero()[:, 0].cpu()
-        order = torch.randperm(len(candidates), generator=self._random)
-        chosen = candidates[order[: self._rows_per_sample * padding.count]].to(data.device)
-        return windows[torch.unravel_index(chosen, places)].flatten(1)
+        candidates = np.arange(places.numel()) if real is None else real.nonzero()[:, 0].cpu().numpy()
+        wanted = min(self._rows_per_sample * padding.count, len(candidates))
+        chosen = np.unravel_index(self._random.choice(candidates, wanted, replace=False), places)
+        return windows[tuple(map(torch.from_numpy, chosen))].flatten(1)
 
     def _windows(self, data: Tensor) -> Tensor:
         """A view: [batch, *positions, channels, *kernel]."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from trtq.graph.executor.registry import ints, operator, require
-from trtq.graph.executor.tensors import along
+from trtq.graph.executor.tensors import along, memory_order
 
 Sizes = Sequence[int]
 _CONVOLUTIONS = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3d}
@@ -200,6 +200,9 @@ def resize(
         assert scales is not None
         factors = scales.detach().cpu()
         new = ints((old * factors).long())
+    # Indexing is far quicker with the axes in the order of memory.
+    order = memory_order(x)
+    axes, x = [order.index(axis % x.ndim) for axis in axes], x.permute(order)
     for axis, size, factor in zip(axes, new, factors.tolist()):
         if factor == 1:
             continue
@@ -214,7 +217,7 @@ def resize(
         else:
             share = along(at.frac(), x, axis).to(x.dtype)
             x = torch.lerp(x.index_select(axis, at.long()), x.index_select(axis, at.ceil().long()), share)
-    return x
+    return x.permute([order.index(axis) for axis in range(x.ndim)])
 
 
 _ROUNDINGS = {
