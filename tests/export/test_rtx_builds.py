@@ -65,3 +65,16 @@ def test_q_k_and_v_as_one_product_give_the_same_outputs_in_fewer_kernels(tmp_pat
     apart = written(fitter, fitted, tmp_path).path
     assert graphs.decibels(graphs.run(apart, feeds)[0], graphs.run(packed, feeds)[0]) > 55
     assert len(build(fitter, packed).layers) < len(build(fitter, apart).layers)
+
+
+def test_products_too_many_for_one_name_still_build_as_int8(tmp_path):
+    net = graphs.Net()
+    memory = net.op("Relu", net.input("memory", ["batch", 16, 32]))
+    parts = [net.op("Tanh", net.linear(memory, 32, 32)) for _ in range(24)]
+    for node in net.nodes:
+        node.name = f"/{'decoder/' * 25}{node.name}"
+    samples = {"memory": net.random.normal(size=(16, 16, 32)).astype("float32")}
+    fitter = fitter_for(tmp_path, net.model(net.op("Concat", *parts, axis=-1)), samples, target="rtx")
+    plan = all_int8(fitter, "fp16")
+    engine = build(fitter, written(fitter, fitter.fit(plan, "plain"), tmp_path).path)
+    assert [engine.precision_of(name) for name in plan.int8] == ["int8"] * 24
