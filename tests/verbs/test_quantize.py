@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from dataclasses import asdict
 
 import numpy as np
@@ -9,6 +10,7 @@ from click.testing import CliRunner
 import trtq
 from tests import graphs
 from trtq.cli import main
+from trtq.recipe import passes
 from trtq.recipe.settings import STEPS, FitSettings
 from trtq_calibrators import CalibrationCache
 
@@ -119,6 +121,22 @@ def test_a_cache_covers_every_tensor_of_the_untouched_file(tmp_path, version, nu
     peaks = {name: np.abs(x).max() for name, x in zip(names, graphs.run(model, samples)[1:])}
     assert stored.version == number
     assert stored.ranges == pytest.approx({"image": np.abs(samples["image"]).max(), **peaks}, rel=1e-4)
+
+
+@pytest.mark.parametrize("method", ["auto", "max"])
+def test_calibrate_counts_each_sample_once(tmp_path, monkeypatch, method):
+    net, counted = graphs.Net(), Counter()
+    model = net.model(net.linear(net.input("x", ["batch", 16]), 16, 16))
+    samples = {"x": net.random.normal(size=(200, 16)).astype(np.float32)}
+
+    def count(histogram, tensor, *rest):
+        counted.update(row for row in map(bytes, tensor.numpy()))
+        passes.count(histogram, tensor, *rest)
+
+    monkeypatch.setattr("trtq.recipe.ranges.count", count)
+    report = trtq.calibrate(*graphs.save(tmp_path, model, samples), ranges=method)
+    times = [counted[bytes(row)] for row in samples["x"]]
+    assert (sum(times), max(times)) == (report["samples"], 1)
 
 
 def test_ranges_are_reused_only_for_the_same_samples_and_settings(files):

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from trtq.graph.model import Feeds, Graph
 from trtq.graph.padding import Padding
 from trtq.inputs.samples import Samples
 from trtq.recipe import stored
+from trtq.recipe.passes import Pass
 from trtq.runtime.channels import ChannelErrors
 from trtq_calibrators.masks import BEYOND_ACTIVATIONS
 
@@ -25,11 +27,14 @@ _LARGEST_BATCH = 8  # so that a contest can drop a loser early
 
 
 class Objective:
-    def __init__(self, graph: Graph, samples: Samples) -> None:
+    def __init__(self, graph: Graph, samples: Samples, exact: Pass | None = None) -> None:
+        """`exact` is for a caller that has its own use for the float model's pass over the samples."""
         self._graph, self._samples = graph, samples.take(_MOST_SAMPLES)
         self.outputs = [name for name in graph.scored if name in graph.trace.floats]
-        path = stored.path_of("references", "objective", graph.key, self._samples.digest, graph.batch_size)
-        self._references: list[dict[str, Tensor]] = stored.cached(path, graph.executor.device, self._exact)
+        key = graph.key, self._samples.digest, graph.batch_size, graph.mask is None
+        path = stored.path_of("references", "objective", *key)
+        compute = partial(self._exact, exact or (lambda feeds, _: graph.executor.run(feeds, self.outputs)))
+        self._references = compute() if exact else stored.cached(path, graph.executor.device, compute)
         self._gains = {name: _gain([batch[name] for batch in self._references]) for name in self.outputs}
 
     def weighted(self, name: str, difference: Tensor) -> Tensor:
@@ -53,11 +58,9 @@ class Objective:
             yield np.where(np.isfinite(errors), errors, math.inf)[: padding.count] / len(self._samples)
 
     @torch.no_grad()
-    def _exact(self) -> list[dict[str, Tensor]]:
-        return [
-            {name: _counted(x, padding) for name, x in self._graph.executor.run(feeds, self.outputs).items()}
-            for feeds, padding in self._batches()
-        ]
+    def _exact(self, run: Pass) -> list[dict[str, Tensor]]:
+        batches = ((run(feeds, padding), padding) for feeds, padding in self._batches())
+        return [{name: _counted(found[name], padding) for name in self.outputs} for found, padding in batches]
 
     def _batches(self) -> Iterator[tuple[Feeds, Padding]]:
         return self._graph.batches(self._samples, min(self._graph.batch_size, _LARGEST_BATCH))

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from trtq.graph.executor.tensors import flat
-from trtq.graph.model import Graph
+from trtq.graph.model import Feeds, Graph
 from trtq.graph.padding import Padding
 from trtq.inputs.samples import Samples
 from trtq.progress import track
 from trtq_calibrators import FINE_BINS, Histogram
 
 Watcher = Callable[[str, Tensor, Padding], None]
+Pass = Callable[[Feeds, Padding], dict[str, Tensor]]
 
 _MOST_COUNTED_WHOLE = 1 << 17
 _RUNS, _WHOLE_RUNS, _THINNING = 1024, 48, 16
@@ -24,15 +25,25 @@ _RUNS, _WHOLE_RUNS, _THINNING = 1024, 48, 16
 def watch(
     graph: Graph, samples: Samples, tensors: Collection[str], watcher: Watcher, description: str
 ) -> None:
+    run = watching(graph, tensors, watcher)
+    for batch in track(graph.batches(samples), description, graph.batch_count(samples)):
+        run(*batch)
+
+
+def watching(graph: Graph, tensors: Collection[str], watcher: Watcher, outputs: Collection[str] = ()) -> Pass:
+    """One batch's pass. Its results include `outputs`."""
+
     def observe(padding: Padding, name: str, tensor: Tensor) -> None:
         if name in tensors and tensor.numel():
             watcher(name, tensor, padding)
 
+    @torch.no_grad()
+    def run(feeds: Feeds, padding: Padding) -> dict[str, Tensor]:
+        return graph.executor.run(feeds, ends, observe=partial(observe, padding))
+
     # Asking only for the last of them lets the executor free each of the others once it is read.
-    ends = graph.ends_of(tensors)
-    with torch.no_grad():
-        for feeds, padding in track(graph.batches(samples), description, graph.batch_count(samples)):
-            graph.executor.run(feeds, ends, observe=partial(observe, padding))
+    ends = [*graph.ends_of(tensors), *outputs]
+    return run
 
 
 def count(histogram: Histogram, tensor: Tensor, real: Tensor | None, method: str) -> None:

@@ -18,7 +18,7 @@ from trtq.inputs.samples import Samples
 from trtq.recipe import stored
 from trtq.recipe.challenge import RANGE_LEADS, challenge
 from trtq.recipe.objective import Objective
-from trtq.recipe.passes import count, watch
+from trtq.recipe.passes import Pass, count, watch, watching
 from trtq_calibrators import Histogram, threshold
 
 Ranges = dict[str, float]
@@ -32,11 +32,13 @@ def calibration_ranges(graph: Graph, samples: Samples, select: Samples, method: 
     parts = _parts(graph)
     histograms = {name: Histogram() for name in parts if parts[name] == [name]}
 
-    def collect(part: Samples) -> None:
-        def note(name: str, tensor: Tensor, padding: Padding) -> None:
-            count(histograms[name], tensor, padding.real(tensor), method)
+    def note(name: str, tensor: Tensor, padding: Padding) -> None:
+        count(histograms[name], tensor, padding.real(tensor), method)
 
-        watch(graph, part, histograms, note, "Collecting histograms")
+    def collect(part: Samples, without: Samples) -> None:
+        held = {entry.digest for entry in without.entries}
+        rest = part.only(entry for entry in part.entries if entry.digest not in held)
+        watch(graph, rest, histograms, note, "Collecting histograms")
 
     def range_of(name: str, chosen: str) -> float:
         whole = Histogram()
@@ -45,10 +47,11 @@ def calibration_ranges(graph: Graph, samples: Samples, select: Samples, method: 
         return threshold(whole, chosen)
 
     def measure() -> tuple[str, Ranges]:
-        held = {entry.digest for entry in select.entries}
-        collect(samples.only(entry for entry in samples.entries if entry.digest not in held))
-        chosen = _best_method(graph, select, range_of) if method == "auto" else method
-        collect(select)
+        judged, chosen = select.take(_MOST_JUDGED if method == "auto" else 0), method
+        collect(samples, without=select)
+        if method == "auto":
+            chosen = _best_method(graph, judged, range_of, watching(graph, histograms, note, graph.scored))
+        collect(select, without=judged)
         return chosen, {name: range_of(name, chosen) for name in parts}
 
     return stored.cached(
@@ -71,13 +74,17 @@ def _parts(graph: Graph) -> dict[str, list[str]]:
     return parts
 
 
-def _best_method(graph: Graph, select: Samples, range_of: Callable[[str, str], float]) -> str:
-    objective, best, least = Objective(graph, select.take(_MOST_JUDGED)), "mse", None
+def _best_method(graph: Graph, judged: Samples, range_of: Callable[[str, str], float], counting: Pass) -> str:
+    """The float pass over the judged samples also counts them, once the methods have given their ranges."""
     weighted = weighted_nodes(graph.model.graph, graph.activations)
     tensors = {node: name for node in weighted if (name := name_of(node.inputs[0])) in graph.trace.floats}
+    steps = {
+        method: {node: range_of(name, method) / HIGHEST for node, name in tensors.items()}
+        for method in RANGE_LEADS
+    }
+    objective, best, least = Objective(graph, judged, counting), "mse", None
     for method, lead in RANGE_LEADS.items():
-        steps = {node: range_of(name, method) / HIGHEST for node, name in tensors.items()}
-        run = partial(graph.executor.run, outputs=graph.scored, edit=partial(_quantize_data, steps))
+        run = partial(graph.executor.run, outputs=graph.scored, edit=partial(_quantize_data, steps[method]))
         if (errors := challenge(objective, run, least, lead)) is not None:
             best, least = method, errors
     return best
