@@ -134,11 +134,13 @@ class Fitter:
         return place(graph, Plan.of(graph, "fp32", graph.layer), self.target)
 
     def _survey(self, placement: Placement, statistics: Statistics, settings: FitSettings) -> Survey:
-        # Under "auto" a method's ranges are only candidates, so those of another plan's grids will do.
-        surveyed = self._every(placement.graph) if settings.ranges == "auto" else placement
+        if settings.ranges != "auto":
+            return survey(placement, statistics, self.split.fit, settings, path=None)
+        # Here a method's ranges are only candidates, so those of another plan's grids will do.
+        every = self._every(placement.graph)
         skipped = [step for step in ("equalize", "shift", "feedback") if step in settings.skip]
-        key = settings.ranges, skipped, settings.seed, statistics.least_factors is None
-        return survey(surveyed, statistics, self.split.fit, settings, self._path("surveys", surveyed, *key))
+        path = self._path("surveys", every, skipped, settings.seed, statistics.least_factors is None)
+        return survey(every, statistics, self.split.fit, settings, path)
 
     def _objective(self, graph: Graph) -> Objective:
         if graph.key not in self._objectives:

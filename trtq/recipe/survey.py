@@ -30,7 +30,7 @@ class Survey:
 
 
 def survey(
-    placement: Placement, statistics: Statistics, samples: Samples, settings: FitSettings, path: Path
+    placement: Placement, statistics: Statistics, samples: Samples, settings: FitSettings, path: Path | None
 ) -> Survey:
     graph = placement.graph
 
@@ -50,5 +50,5 @@ def survey(
             "moments": {name: vars(each) for name, each in moments.finish().items()},
         }
 
-    found = stored.cached(path, graph.executor.device, measure)
+    found = stored.cached(path, graph.executor.device, measure) if path else measure()
     return Survey(found["ratios"], {name: Moments(**parts) for name, parts in found["moments"].items()})
