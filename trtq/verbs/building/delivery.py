@@ -39,7 +39,10 @@ def deliver(destination: Destination, bench: Bench, final: Final, report: dict[s
     try:
         written = write_to(destination.closest() if missed else destination)
     except InputError as error:
-        written = write_to(destination.spare(result.CLOSEST if missed else "result"))
+        try:
+            written = write_to(destination.spare(result.CLOSEST if missed else "result"))
+        except InputError:
+            raise error from None  # as on a full disk; the user did not name the spare folder
         message = f"{error} The finished result is in {written['folder']}."
         if not missed:
             # Still an error, or a script would take the folder's earlier result for this one.

@@ -89,6 +89,7 @@ class Destination:
         except OSError as error:
             log.warning(f"Cannot remove the earlier miss in {folder}: {error.strerror}.")
             return
+        log.info(f"Removed the earlier miss in {folder}.")
         for parent in sorted({parent for name in removed for parent in Path(name).parents}, reverse=True):
             with suppress(OSError):  # it holds something else
                 (folder / parent).rmdir()
