@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Mapping
 
 import numpy as np
 
@@ -112,24 +111,6 @@ class Histogram:
         # Sharing a fine bin between two bins avoids a ripple that the KL search would take for detail.
         inner = np.interp(np.arange(BINS) * (end / BINS), np.append(np.arange(used), end), below)
         return np.diff(np.append(np.rint(inner).astype(np.int64), below[-1]))
-
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        parts = [self._ordinary, *(self._suspects[octave] for octave in sorted(self._suspects))]
-        return {
-            "counts": np.stack([part.counts for part in parts]),
-            "bounds": np.array([(part.least, part.peak) for part in parts]),
-        }
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Histogram:
-        histogram = cls()
-        parts = (
-            _Fine(counts, *bounds) for counts, bounds in zip(arrays["counts"], arrays["bounds"].tolist())
-        )
-        histogram._ordinary = next(parts)
-        for part in parts:
-            histogram._set_aside(part)
-        return histogram
 
     def _add_suspects(self, magnitudes: np.ndarray) -> None:
         octaves = np.frexp(magnitudes)[1]

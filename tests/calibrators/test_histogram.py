@@ -1,5 +1,3 @@
-import io
-
 import numpy as np
 import pytest
 
@@ -24,17 +22,15 @@ def same(one, other):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_order_batching_merging_and_storing_change_nothing(seed):
+def test_order_batching_and_merging_change_nothing(seed):
     random = np.random.default_rng(seed)
     rows = (random.normal(size=(24, 200)) * 10 ** random.uniform(-4, seed - 1, (24, 1))).astype(np.float32)
     rows[0], rows[1, :9] = 0, -1e9
     whole = histogram_of(rows)
     assert same(whole, histogram_of(*random.permutation(rows)))
 
-    merged, stored = histogram_of(rows[13:]), io.BytesIO()
-    np.savez(stored, **histogram_of(rows[:13]).to_arrays())
-    stored.seek(0)
-    merged.merge(Histogram.from_arrays(np.load(stored)))
+    merged = histogram_of(rows[13:])
+    merged.merge(histogram_of(rows[:13]))
     assert same(whole, merged)
     assert whole.counts().sum() == rows.size - 9
 
