@@ -1,3 +1,4 @@
+import errno
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -143,17 +144,18 @@ def users_file(path):
     return path
 
 
-def test_a_users_calibration_cache_stops_only_a_build_that_may_write_one(
-    build, script, tmp_path, monkeypatch
+def test_a_users_calibration_cache_stops_only_a_build_that_writes_one(
+    build, script, tmp_path, monkeypatch, caplog
 ):
     mine = users_file(tmp_path / "out/calib.cache")
-    assert build(target_ms=20)["met"]
+    assert build(target_ms=8.5, output=tmp_path / "int8")["met"]
     target = Request.target
     monkeypatch.setattr(Request, "target", lambda *arguments: replace(target(*arguments), implicit=True))
+    assert build(target_ms=20)["met"] and "If this build chooses INT8" in caplog.text
     assert build(plan=tmp_path / "out/plan.json")["met"]  # all float
     script.timed.clear()
     with pytest.raises(InputError, match=r"would replace .*calib\.cache"):
-        build(target_ms=8.5)
+        build(plan=tmp_path / "int8/plan.json")
     assert not script.timed and mine.read_text() == "mine"
 
 
@@ -162,9 +164,9 @@ def test_a_clash_in_closest_is_told_early_and_costs_no_result(build, script, tmp
     mine, told = users_file(tmp_path / "out" / name), []
     script.slowdown = lambda _: told.append("If this build misses" in caplog.text) or 1.0
     assert build(target_ms=20)["met"] and told[0]
-    missed = build(target_ms=1)
-    assert (missed["met"], missed["folder"]) == (False, str(tmp_path / "out/closest-2"))
-    assert json.loads((tmp_path / "out/closest-2/report.json").read_text()) == missed
+    with pytest.raises(InputError, match=r"finished result is in .*closest-2"):
+        build(target_ms=1)
+    assert json.loads((tmp_path / "out/closest-2/report.json").read_text())["met"] is False
     assert mine.read_text() == "mine"
 
 
@@ -176,3 +178,13 @@ def test_a_clash_that_arises_during_the_build_costs_no_result(build, script, tmp
         build(target_ms=20)
     assert (out / "plan.json").read_text() == "mine"
     assert validate(out / "result-3")["met"]
+
+
+def test_a_full_disk_names_the_users_folder_and_leaves_no_spare_one(build, tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("trtq.verbs.building.delivery.write_handoff", fail)
+    with pytest.raises(InputError, match="out: No space left"):
+        build(target_ms=20)
+    assert not list((tmp_path / "out").iterdir())

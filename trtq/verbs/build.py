@@ -61,7 +61,7 @@ def build(
         plan = plan_file and Plan.read(plan_file, subject.graph)
         for url, target in targets.items():
             if target.implicit and (not plan or plan.int8):
-                destinations[url].check_calibration()
+                destinations[url].check_calibration(certain=bool(plan))
         given = {"calib": calib, "eval": eval, "shape": shape, "device": device, "output": output}
         command = command_line(model, given, preprocess, request, settings)
 

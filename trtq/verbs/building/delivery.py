@@ -6,6 +6,7 @@ import json
 import logging
 import math
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,15 +40,15 @@ def deliver(destination: Destination, bench: Bench, final: Final, report: dict[s
     try:
         written = write_to(destination.closest() if missed else destination)
     except InputError as error:
+        spare = destination.spare(result.CLOSEST if missed else "result")
         try:
-            written = write_to(destination.spare(result.CLOSEST if missed else "result"))
+            write_to(spare)
         except InputError:
-            raise error from None  # as on a full disk; the user did not name the spare folder
-        message = f"{error} The finished result is in {written['folder']}."
-        if not missed:
-            # Still an error, or a script would take the folder's earlier result for this one.
-            raise InputError(message) from error
-        log.warning(message)
+            with suppress(OSError):
+                spare.folder.rmdir()
+            raise error from error.__cause__  # as on a full disk; the user did not name the spare folder
+        # Still an error, or a script would take the folder's earlier result for this one.
+        raise InputError(f"{error} The finished result is in {spare.folder}.") from error
     if not missed:
         destination.remove_miss()
     return written

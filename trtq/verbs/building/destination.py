@@ -51,10 +51,13 @@ class Destination:
             raise InputError(f"The result would replace its own input, {model}. Give another folder with -o.")
         self._warn_of_closest([*USUAL_FILES, *_listed(self.closest().folder)])
 
-    def check_calibration(self) -> None:
-        """The same for calib.cache, once the build is known to be one that may write it."""
+    def check_calibration(self, certain: bool) -> None:
+        """The same for calib.cache. A search is not `certain` to write it, since it may end in float."""
         with self._writing():
-            self._refuse_to_replace([result.CALIBRATION])
+            if certain:
+                self._refuse_to_replace([result.CALIBRATION])
+            elif path := self._in_the_way([result.CALIBRATION]):
+                log.warning(f"If this build chooses INT8, {path} will be in the way. Move it now.")
         self._warn_of_closest([result.CALIBRATION])
 
     def _warn_of_closest(self, names: Iterable[str]) -> None:
@@ -63,8 +66,7 @@ class Destination:
         with suppress(OSError):
             is_a_file = closest.folder.is_file()
             if path := closest.folder if is_a_file else closest._in_the_way(names):
-                spare = self.spare(result.CLOSEST).folder
-                log.warning(f"If this build misses, {path} may be in the way. It would then go to {spare}.")
+                log.warning(f"If this build misses, {path} may be in the way. Move it now.")
 
     def closest(self) -> Destination:
         """Where a run that missed goes."""
