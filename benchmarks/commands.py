@@ -7,7 +7,6 @@ inputs   `calibrate` on 128 samples from each kind of data; DATA is as for zoo.p
 startup  `--help`, and a mistyped option
 """
 
-import argparse
 import json
 import os
 import shutil
@@ -17,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 from polygraphy.json import save_json
-from runs import TRTQ, execute
+from runs import TRTQ, execute, run_parts
 from tables import row, table
 
 import trtq
@@ -105,17 +104,5 @@ def startup(_, scratch):
         row(f"`trtq {words}`", float(np.median([run["seconds"] for run in runs])))
 
 
-def main():
-    parts = {part.__name__: part for part in (verbs, inputs, startup)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("zoo", type=Path)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    options = parser.parse_args()
-    for name in options.parts:
-        with tempfile.TemporaryDirectory() as scratch:
-            parts[name](options, Path(scratch))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts([verbs, inputs, startup], __doc__, "zoo", "data")

@@ -7,7 +7,6 @@ layers   each command on a made-up Transformer of 4 and 40 blocks
 builds   trtq's own time and memory in a build, and in a second one with a new budget
 """
 
-import argparse
 import multiprocessing
 import resource
 import sys
@@ -17,7 +16,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from runs import TRTQ, execute
+from runs import TRTQ, execute, run_parts
 from tables import row, table
 
 import trtq
@@ -102,16 +101,5 @@ def builds(options, scratch):
             row(name, which, *pool.apply(watched_build, (options.zoo / name, scratch, budget)))
 
 
-def main():
-    parts = {part.__name__: part for part in (samples, layers, builds)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("zoo", type=Path)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    options = parser.parse_args()
-    for name in options.parts:
-        with tempfile.TemporaryDirectory() as scratch:
-            parts[name](options, Path(scratch))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts([samples, layers, builds], __doc__, "zoo")

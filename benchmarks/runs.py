@@ -1,5 +1,6 @@
 """One tool on one model, as a process of its own: its time, its peak memory and its file's error."""
 
+import argparse
 import json
 import os
 import subprocess
@@ -57,6 +58,19 @@ def execute(words: list, log: Path, cache: Path) -> dict:
         )
     seconds = time.perf_counter() - start
     return {"failed": done.returncode != 0, "seconds": seconds, "peak_gb": int(usage.read_text()) / 2**20}
+
+
+def run_parts(parts: list, description: str, *folders: str) -> None:
+    """A script's main: each chosen part gets the folders from the command line, and a scratch one."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    for folder in folders:
+        parser.add_argument(folder, type=Path)
+    parser.add_argument("--parts", nargs="+", choices=by_name, default=list(by_name))
+    options = parser.parse_args()
+    for name in options.parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            by_name[name](options, Path(scratch))
 
 
 def measure(run: str, folder: Path, work: Path, peers_python: str) -> dict:

@@ -46,7 +46,6 @@ def fit_activations(
     placement: Placement, statistics: Statistics, *, equalize: bool, shift: bool
 ) -> tuple[Recipe, Ratios]:
     """Factors, and grids that end at the largest value seen, with no weights yet; and their headrooms."""
-    equalize = equalize and not placement.target.implicit
     factors = torch.ones(placement.channels.count) if equalize else None
     grids: dict[str, Grid] = {}
     headrooms: dict[str, float] = {}

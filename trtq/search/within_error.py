@@ -15,7 +15,7 @@ from trtq.search.trials import Trials
 MAX_FITS = 4
 BUILDS_PER_FIT = 2
 AS_FAST = 1.03  # timings this close hardly tell two plans apart
-WORTH_A_BUILD = 0.8  # of the summed sensitivity
+MUCH_LESS = 0.8  # a plan with this share of another's sensitivity is worth a build
 
 
 def fastest_within(
@@ -69,7 +69,7 @@ def _most_accurate_as_fast_as(fastest: Choice, problem: Problem, trials: Trials)
 
     for _ in range(BUILDS_PER_FIT):
         candidate = Solver(estimate_times(problem, trials), trials).most_accurate(time)
-        if candidate is None or problem.cost(candidate) >= WORTH_A_BUILD * problem.cost(best()):
+        if candidate is None or problem.cost(candidate) >= MUCH_LESS * problem.cost(best()):
             break
         trials.measure(candidate)
     return best()
