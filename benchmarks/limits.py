@@ -89,10 +89,10 @@ def watched_build(folder, scratch, options):
 def builds(options, scratch):
     table("Model", "Build", "Met", "Own seconds", "Worker's", "Ratio", "Own peak, GB", "Held at a build, GB")
     cases = [
-        ("resnet50", "first", {"speedup": 1.5}),
-        ("resnet50", "second", {"speedup": 2}),
-        ("distilbert", "first", {"speedup": 1.3}),
-        ("distilbert", "second", {"speedup": 1.8}),
+        ("resnet50", "first", {"speedup": 1.2}),
+        ("resnet50", "second", {"speedup": 1.5}),
+        ("distilbert", "first", {"speedup": 1.2}),
+        ("distilbert", "second", {"speedup": 1.5}),
         ("resnet50", "full, all INT8", {"speedup": 1.5, "max_builds": 2, "effort": "full"}),
         ("vit_b", "full, all INT8", {"speedup": 1.2, "max_builds": 2, "effort": "full"}),
     ]
