@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -13,8 +14,11 @@ from trtq.graph.executor.registry import ints, operator, require
 from trtq.graph.executor.tensors import along, memory_order
 
 Sizes = Sequence[int]
-_CONVOLUTIONS = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3d}
-_TRANSPOSED = {1: functional.conv_transpose1d, 2: functional.conv_transpose2d, 3: functional.conv_transpose3d}
+# By default cuDNN rounds FP32 operands to TF32, which has FP16's precision. Of torch's ways to forbid that,
+# only this one leaves the settings of the caller's process alone.
+_convolution = partial(
+    torch._convolution, benchmark=False, deterministic=True, cudnn_enabled=True, allow_tf32=False
+)
 _MAX_POOLS: dict[int, Callable[..., Tensor]] = {
     1: functional.max_pool1d,
     2: functional.max_pool2d,
@@ -72,7 +76,7 @@ def convolve(
     before, after = _padding(x, weight.shape[2:], strides, dilations, pads, auto_pad)
     if before != after:
         x, before = _pad(x, before, after), [0] * rank
-    return _CONVOLUTIONS[rank](_channels_last(x), weight, bias, strides, before, dilations, group)
+    return _convolution(_channels_last(x), weight, bias, strides, before, dilations, False, [0] * rank, group)
 
 
 @operator("ConvTranspose")
@@ -94,7 +98,7 @@ def convolve_transposed(
     strides, dilations = strides or [1] * rank, dilations or [1] * rank
     before, after = _padding(x, weight.shape[2:], strides, dilations, pads, auto_pad)
     shared = list(map(min, before, after))
-    y = _TRANSPOSED[rank](x, weight, bias, strides, shared, output_padding or 0, group, dilations)
+    y = _convolution(x, weight, bias, strides, shared, dilations, True, output_padding or [0] * rank, group)
     if before == after:
         return y
     before, after = ([both - own for both, own in zip(shared, side)] for side in (before, after))
