@@ -10,12 +10,14 @@ from trtq.graph.targets import Target
 from trtq.inputs.load import load_inputs
 from trtq.recipe.fitter import Fitter
 from trtq.recipe.settings import FitSettings
+from trtq.runtime.cpu.backend import CpuBackend
 from trtq.runtime.values import DeviceInfo
 
 TARGETS = {
     "qdq": Target.named("tensorrt-10.3"),
     "rtx": Target.named("tensorrt-rtx"),
-    "cpu": Target.of(DeviceInfo("onnxruntime", "1", "CPU")),
+    "cpu": Target.of(CpuBackend().info),
+    "cpu-without-vnni": Target.of(DeviceInfo("onnxruntime", "1", "CPU", narrow_sums=True)),
     "implicit": Target.of(
         DeviceInfo("tensorrt", "10.3.0", "Orin", weak_typing=True, calibrator=True), "implicit"
     ),

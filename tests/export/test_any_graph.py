@@ -29,7 +29,7 @@ def check(folder, model, targets, seed=0):
             for exact, expected, actual in zip(graphs.run(model, feeds), simulated, results, strict=True):
                 assert (near := graphs.decibels(exact, actual)) > 18
                 # Under a calibrator the file's activations are not quantized.
-                assert target == "implicit" or graphs.decibels(expected.numpy(), actual) > min(near + 6, 60)
+                assert target == "implicit" or graphs.decibels(expected.cpu(), actual) > min(near + 6, 60)
 
 
 @pytest.mark.parametrize("seed", range(16))

@@ -18,7 +18,7 @@ from trtq.recipe.simulator import Simulator
 
 def simulated(fitted, feeds):
     with torch.no_grad():
-        return next(iter(Simulator(fitted.placement, fitted.recipe)(feeds).values())).numpy()
+        return next(iter(Simulator(fitted.placement, fitted.recipe)(feeds).values())).cpu().numpy()
 
 
 @pytest.mark.parametrize("target", ["qdq", "cpu"])

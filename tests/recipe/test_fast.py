@@ -129,10 +129,10 @@ def test_patches_are_those_that_the_convolution_reads(tmp_path):
     graph = fitter_for(tmp_path, "resnet").graph
     layer, data = graph.layers[3], torch.randn(2, 32, 8, 8, generator=torch.Generator().manual_seed(0))
     collector = MomentCollector(graph, [layer], samples=2, seed=0)
-    collector.add(layer.data, data, Padding(2, 2))
+    collector.add(layer.data, data.to(graph.executor.device), Padding(2, 2))
     moments = collector.finish()[layer.name]
     patches = torch.nn.functional.unfold(data, 3, padding=1, stride=2).mT.flatten(0, 1)
-    torch.testing.assert_close(moments.products[0], patches.T @ patches / len(patches))
+    torch.testing.assert_close(moments.products[0].cpu(), patches.T @ patches / len(patches))
 
 
 def test_error_feedback_equals_the_literal_update_by_the_inverse_hessian():
@@ -146,5 +146,5 @@ def test_error_feedback_equals_the_literal_update_by_the_inverse_hessian():
         remaining = remaining - np.outer(remaining[:, column], remaining[column]) / remaining[column, column]
 
     upper = torch.linalg.cholesky(torch.tensor(hessian).flip(0, 1)).flip(0, 1)
-    moved = feedback._sweep(torch.tensor(weights)[None], (upper / upper.diagonal())[None])
+    moved = feedback._sweep(torch.tensor(weights)[None], (upper / upper.diagonal())[None], 127)
     np.testing.assert_array_equal(moved[0].round(), np.rint(expected))

@@ -68,7 +68,7 @@ def test_the_scales_gradient_is_the_straight_through_one():
     step = 0.1 * growth.exp()
     clamped = (values / step).clamp(-128.5, 127.5)
     literal = (clamped + (clamped.round().clamp(-128, 127) - clamped).detach()) * step
-    ours = learning._Rounded.apply(values, growth, step.detach(), zero, zero)
+    ours = learning._Rounded.apply(values, growth, step.detach(), zero - 128, zero + 127, zero)
     torch.testing.assert_close(*(torch.autograd.grad(y @ weights, (values, growth)) for y in (literal, ours)))
 
 

@@ -25,6 +25,22 @@ def test_timings_on_one_thread_are_those_of_another_device(monkeypatch):
     assert one.identity != CpuBackend().info.identity
 
 
+@pytest.mark.parametrize(
+    ("listing", "narrow"),
+    [
+        ("flags\t\t: sse2 avx2", True),
+        ("flags\t\t: avx2 avx512f", True),
+        ("flags\t\t: avx2 avx512_vnni", False),
+        ("flags\t\t: avx2 avx_vnni", False),
+        ("Features\t: asimd asimddp", False),
+    ],
+)
+def test_sums_are_narrow_with_avx2_and_no_vnni(tmp_path, monkeypatch, listing, narrow):
+    (path := tmp_path / "cpuinfo").write_text(f"processor\t: 0\n{listing}\n")
+    monkeypatch.setattr("trtq.runtime.cpu.backend._CPU_INFO", path)
+    assert CpuBackend().info.narrow_sums == narrow
+
+
 def test_build_time_judge_and_run(device, stage, tmp_path):
     model = graphs.resnet()
     path, inputs, references = stage(model, graphs.images(2), graphs.images(3, seed=1))

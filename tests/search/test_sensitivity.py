@@ -31,7 +31,7 @@ def test_feature_map_measures_equal_their_definitions(tmp_path, measure):
     (batch,) = fitter.split.fit.batches(100)
     tensors = fitter.graph.executor.run(batch.feeds, [layer.data, layer.output])
     rounded = Simulator(fitted.placement, fitted.recipe)({layer.data: tensors[layer.data]})[layer.output]
-    a, b = (x.double().numpy().ravel() for x in (tensors[layer.output], rounded))
+    a, b = (x.double().cpu().numpy().ravel() for x in (tensors[layer.output], rounded))
     error = {
         "mse": np.mean((a - b) ** 2),
         "rmse": np.sqrt(np.mean((a - b) ** 2)),

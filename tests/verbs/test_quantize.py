@@ -130,7 +130,7 @@ def test_calibrate_counts_each_sample_once(tmp_path, monkeypatch, method):
     samples = {"x": net.random.normal(size=(200, 16)).astype(np.float32)}
 
     def count(histogram, tensor, *rest):
-        counted.update(row for row in map(bytes, tensor.numpy()))
+        counted.update(row for row in map(bytes, tensor.cpu().numpy()))
         passes.count(histogram, tensor, *rest)
 
     monkeypatch.setattr("trtq.recipe.ranges.count", count)

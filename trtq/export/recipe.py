@@ -45,12 +45,14 @@ class Grid:
         return -self.zero * self.step
 
     def snap(self, tensor: Tensor, axis: int) -> Tensor:
-        step, least, most = (along(values, tensor, axis) for values in self._limits)
+        step, least, most = (along(values, tensor, axis) for values in self.limits)
         return (tensor / step).round_().clamp_(least, most).mul_(step)
 
     @cached_property
-    def _limits(self) -> tuple[Tensor, Tensor, Tensor]:
-        return self.step, LOWEST - self.zero, HIGHEST - self.zero
+    def limits(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The step, and the least and most steps from 0."""
+        zero = self.zero
+        return self.step, LOWEST - zero, HIGHEST - zero
 
 
 @dataclass(frozen=True)

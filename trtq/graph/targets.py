@@ -20,6 +20,7 @@ class Target:
     strong_typing: bool = False
     implicit: bool = False  # INT8 through a calibrator, not Q/DQ
     dla: bool = False
+    largest_weight: int = 127  # as a code
 
     @classmethod
     def named(cls, name: str) -> Target:
@@ -40,7 +41,8 @@ class Target:
     @classmethod
     def of(cls, info: DeviceInfo, mode: str = "qdq", dla: bool = False) -> Target:
         if info.backend == ONNXRUNTIME:
-            target = cls(ONNXRUNTIME, ONNXRUNTIME, (13, 99))
+            # Two products of 255 and 64 are the most that fit in 16 bits.
+            target = cls(ONNXRUNTIME, ONNXRUNTIME, (13, 99), largest_weight=64 if info.narrow_sums else 127)
         elif info.weak_typing:
             target = replace(cls.named(f"tensorrt-{info.version}"), strong_typing=info.strong_typing)
         else:

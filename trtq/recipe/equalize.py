@@ -162,8 +162,9 @@ class _Family:
                     clipping = statistics.clipping_noise(each.tensor, grid, unseen[each.tensor], _HEADROOMS)
                     noise[index] += clipping / len(self._extremes[each.tensor].lows)
         least, best = noise.min(1)
+        largest = self._placement.target.largest_weight
         weights = sum(
-            statistics.weight_noise(layer, peaks, factors[self._places[layer.data]])
+            statistics.weight_noise(layer, peaks, factors[self._places[layer.data]], largest)
             for layer, peaks in zip(self._layers, self._peaks)
         )
         return float(least.sum()) + weights, exponents, _HEADROOMS[best].tolist()

@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from trtq.export.recipe import HIGHEST, Recipe
+from trtq.export.recipe import Recipe
 from trtq.graph.layers import Layer
 from trtq.graph.placement import Placement
 from trtq.recipe.moments import Moments, blocked, unblocked
@@ -25,18 +25,20 @@ def steps_with_feedback(
     """A layer's filters in units of their scale, moved so that plain rounding finishes the job."""
     factors, scale = recipe.grids[layer.data].factors, recipe.weights[layer.name].scale
     steps = float_filters(placement.graph, layer) * layer.per_input(factors) / layer.per_output(scale)
-    return steps if moments is None else _with_feedback(layer, steps, factors, moments)
+    largest = placement.target.largest_weight
+    return steps if moments is None else _with_feedback(layer, steps, factors, moments, largest)
 
 
 def rounded(placement: Placement, recipe: Recipe, steps: Iterable[tuple[str, Tensor]]) -> Recipe:
     weights = dict(recipe.weights)
     for name, each in steps:
-        codes = hold_peaks(to_codes(each), each) if placement.target.implicit else to_codes(each)
+        codes = to_codes(each, placement.target.largest_weight)
+        codes = hold_peaks(codes, each) if placement.target.implicit else codes
         weights[name] = replace(weights[name], codes=codes)
     return replace(recipe, weights=weights)
 
 
-def _with_feedback(layer: Layer, steps: Tensor, factors: Tensor, moments: Moments) -> Tensor:
+def _with_feedback(layer: Layer, steps: Tensor, factors: Tensor, moments: Moments, largest: int) -> Tensor:
     per_column = layer.per_input(factors).expand(-1, -1, -1, steps.shape[3]).flatten(2)
     inverse_factors = blocked(1 / per_column)
     products = moments.products * inverse_factors * inverse_factors.mT
@@ -59,11 +61,11 @@ def _with_feedback(layer: Layer, steps: Tensor, factors: Tensor, moments: Moment
     upper = factor.flip(1, 2) * sizes[:, :, None]
     carry = upper / upper.diagonal(dim1=1, dim2=2)[:, None]
     exact = blocked(steps.flatten(2)).take_along_dim(columns, 2).mT.contiguous()
-    moved = _sweep(exact, carry).mT.take_along_dim(order.argsort(1)[:, None, :], 2)
+    moved = _sweep(exact, carry, largest).mT.take_along_dim(order.argsort(1)[:, None, :], 2)
     return unblocked(moved, per_column.shape[2]).reshape(steps.shape)
 
 
-def _sweep(exact: Tensor, carry: Tensor) -> Tensor:
+def _sweep(exact: Tensor, carry: Tensor, largest: int) -> Tensor:
     """`exact` is [blocks, inputs, outputs]."""
     moved, errors = exact.clone(), torch.empty_like(exact)
     shares = carry.mT.contiguous()
@@ -78,5 +80,5 @@ def _sweep(exact: Tensor, carry: Tensor) -> Tensor:
         )
         for done, (row, original, error, share) in enumerate(zip(*(part.split(1, 1) for part in parts))):
             row += share[:, :, :done] @ errors[:, start : start + done]
-            torch.sub(original, row.round().clamp_(-HIGHEST, HIGHEST), out=error)
+            torch.sub(original, row.round().clamp_(-largest, largest), out=error)
     return moved

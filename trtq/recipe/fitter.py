@@ -188,6 +188,6 @@ class Fitter:
 
     def _path(self, kind: str, placement: Placement, *more: Any) -> Path:
         target = placement.target
-        fusion = (target.on_cpu, target.implicit, target.dla)
+        fusion = (target.on_cpu, target.implicit, target.dla, target.largest_weight)
         samples = (self.split.fit.digest, self.split.select.digest)
         return stored.path_of(kind, placement.graph.key, sorted(placement.plan.int8), fusion, samples, *more)

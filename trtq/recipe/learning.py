@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from trtq.export.folding import bias_of
-from trtq.export.recipe import HIGHEST, LOWEST, Grid, Recipe, Weights
+from trtq.export.recipe import Grid, Recipe, Weights
 from trtq.graph.executor.tensors import along
 from trtq.graph.placement import Quantizer
 from trtq.recipe.feedback import rounded
@@ -32,10 +32,16 @@ class _Rounded(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, values: Tensor, growth: Tensor, step: Tensor, zero: Tensor, anchor: Tensor
+        ctx: Any,
+        values: Tensor,
+        growth: Tensor,
+        step: Tensor,
+        lowest: Tensor,
+        highest: Tensor,
+        anchor: Tensor,
     ) -> Tensor:
         steps = (values / step).round_()
-        result = steps.clamp(LOWEST - zero, HIGHEST - zero)
+        result = steps.clamp(lowest, highest)
         inside = result == steps
         result *= step
         ctx.growth_shape = growth.shape
@@ -47,13 +53,15 @@ class _Rounded(torch.autograd.Function):
         inside, change = ctx.saved_tensors
         on_values = gradient * inside if ctx.needs_input_grad[0] else None
         on_growth = (gradient * change).sum_to_size(ctx.growth_shape) if ctx.needs_input_grad[1] else None
-        return on_values, on_growth, None, None, None
+        return on_values, on_growth, None, None, None, None
 
 
 def learn_scales(task: UnitTask, recipe: Recipe) -> Recipe:
     """Stage 1. The weights' codes are left as they were, and no longer suit the scales."""
     placement, device = task.placement, task.device
     zero = torch.zeros((), device=device)
+    highest = zero + placement.target.largest_weight
+    ends = -1 - highest, highest
     growths = {tie[0].tie: zero.clone().requires_grad_() for tie in task.ties}
     # Under a calibrator TensorRT derives the weight scales itself.
     learnable = not placement.target.implicit
@@ -78,7 +86,7 @@ def learn_scales(task: UnitTask, recipe: Recipe) -> Recipe:
         now, constants = current(), task.biases(recipe)
         for layer in task.layers:
             step = layer.per_output(now.weights[layer.name].scale)
-            snapped = _Rounded.apply(filters[layer.name], weight_growths[layer.name], step, zero, zero)
+            snapped = _Rounded.apply(filters[layer.name], weight_growths[layer.name], step, *ends, zero)
             constants[layer.name, 1] = layer.as_weight(
                 snapped / layer.per_input(now.grids[layer.data].factors)
             )
@@ -91,14 +99,15 @@ def learn_scales(task: UnitTask, recipe: Recipe) -> Recipe:
 
 def learn_rounding(task: UnitTask, recipe: Recipe, steps: Mapping[str, Tensor]) -> Recipe:
     """Stage 2. `steps` are the frozen float weights W / s; each ends as floor(W / s) + (V > 0)."""
-    floors = {name: each.floor().clamp_(-HIGHEST, HIGHEST - 1) for name, each in steps.items()}
+    largest = task.placement.target.largest_weight
+    floors = {name: each.floor().clamp_(-largest, largest - 1) for name, each in steps.items()}
     increments = {name: (steps[name] - floor - 0.5).requires_grad_() for name, floor in floors.items()}
     biased = [layer for layer in task.layers if layer.bias_at]
     nudges = {
         layer.name: torch.zeros(layer.outputs, device=task.device, requires_grad=True) for layer in biased
     }
     starts = {layer.name: recipe.biases.get(layer.name, bias_of(task.placement, layer)) for layer in biased}
-    units = {x.name: recipe.weights[x.name].scale * HIGHEST * recipe.grids[x.data].scale for x in biased}
+    units = {x.name: recipe.weights[x.name].scale * largest * recipe.grids[x.data].scale for x in biased}
 
     def biases() -> dict[str, Tensor]:
         return {name: starts[name] + nudge * units[name] for name, nudge in nudges.items()}
@@ -134,7 +143,7 @@ def _snapping(grids: Mapping[str, Grid], growths: Mapping[str, Tensor]) -> Snap:
         grid = grids[quantizer.tensor]
         if quantizer.tie not in growths and not tensor.requires_grad:
             return grid.snap(tensor, quantizer.axis)
-        parts = (along(part, tensor, quantizer.axis) for part in (grid.step, grid.zero, grid.anchor))
+        parts = (along(part, tensor, quantizer.axis) for part in (*grid.limits, grid.anchor))
         return _Rounded.apply(tensor, growths.get(quantizer.tie, grid.scale), *parts)
 
     return snap

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trtq.export.recipe import HIGHEST, Grid
+from trtq.export.recipe import Grid
 from trtq.graph.layers import Layer
 from trtq.recipe.extremes import Extremes
 from trtq.recipe.grids import ends
@@ -44,9 +44,9 @@ class Statistics:
         excess = (reaches - ratios[:, None, None, None] * rooms[:, None, clipped]).clamp_(min=0).square_()
         return _CAUTION * (excess * self.importance[tensor].clipping[clipped]).sum((1, 2, 3))
 
-    def weight_noise(self, layer: Layer, peaks: Tensor, factors: Tensor) -> float:
+    def weight_noise(self, layer: Layer, peaks: Tensor, factors: Tensor, largest: int) -> float:
         """`peaks` are the largest magnitudes over the taps of `Layer.as_filters`."""
-        steps = (peaks * layer.per_input(factors)[..., 0]).amax(2) / HIGHEST
+        steps = (peaks * layer.per_input(factors)[..., 0]).amax(2) / largest
         power = layer.per_input(self.importance[layer.data].power / factors.square()).sum((2, 3))
         taps = torch.Size(layer.kernel).numel()
         gain = self.layer_gain[layer.name].reshape(layer.groups, -1)

@@ -25,23 +25,23 @@ def tap_peaks(graph: Graph, layer: Layer) -> Tensor:
     return (magnitudes[..., 0] if magnitudes.shape[3] == 1 else magnitudes.amax(3)).cpu()
 
 
-def max_scale(filters: Tensor) -> Tensor:
+def max_scale(filters: Tensor, largest: int) -> Tensor:
     """Any scale suits a filter of zeros, so it gets its largest neighbour's."""
-    scale = filters.abs().amax((2, 3)).ravel() / HIGHEST
+    scale = filters.abs().amax((2, 3)).ravel() / largest
     live = scale > _LEAST_SCALE
     return torch.where(live, scale, scale.max() if live.any() else 1 / HIGHEST)
 
 
-def to_codes(steps: Tensor) -> Tensor:
-    return steps.round().clamp_(-HIGHEST, HIGHEST).to(torch.int8)
+def to_codes(steps: Tensor, largest: int) -> Tensor:
+    return steps.round().clamp_(-largest, largest).to(torch.int8)
 
 
 def round_nearest(placement: Placement, recipe: Recipe) -> Recipe:
-    weights = {}
+    weights, largest = {}, placement.target.largest_weight
     for layer in placement.layers:
         filters = float_filters(placement.graph, layer) * layer.per_input(recipe.grids[layer.data].factors)
-        scale = max_scale(filters)
-        weights[layer.name] = Weights(to_codes(filters.div_(layer.per_output(scale))), scale)
+        scale = max_scale(filters, largest)
+        weights[layer.name] = Weights(to_codes(filters.div_(layer.per_output(scale)), largest), scale)
     return replace(recipe, weights=weights)
 
 

@@ -40,6 +40,7 @@ class DeviceInfo(Value):
     dla_cores: int = 0
     arch: str | None = None  # such as "sm87"
     power_mode: str | None = None
+    narrow_sums: bool = False  # a CPU that adds pairs of INT8 products in 16 bits, which can overflow
 
     @property
     def identity(self) -> str:

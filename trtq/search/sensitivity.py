@@ -36,9 +36,10 @@ def sensitivities(
 def _on_output(fitter: Fitter, fitted: Fitted) -> dict[str, float]:
     placement, grids = fitted.placement, fitted.recipe.to(torch.device("cpu")).grids
     graph, statistics = placement.graph, fitter.statistics(placement.graph)
+    largest = placement.target.largest_weight
     costs = {
-        layer.name: statistics.weight_noise(layer, tap_peaks(graph, layer), grids[layer.data].factors)
-        for layer in placement.layers
+        x.name: statistics.weight_noise(x, tap_peaks(graph, x), grids[x.data].factors, largest)
+        for x in placement.layers
     }
     for tensor, quantizer in placement.quantizers.items():
         # A tensor's noise is charged to the layers that make it INT8: its readers, and maybe its writer.

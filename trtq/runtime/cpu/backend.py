@@ -22,6 +22,7 @@ from trtq.runtime.errors import BuildError, DeviceError, InputError
 from trtq.runtime.onnx_outline import read_outline
 from trtq.runtime.values import ONNXRUNTIME, BuildSettings, DeviceInfo, EngineInput
 
+_CPU_INFO = Path("/proc/cpuinfo")
 _ERRORS_ONLY = 3
 _KERNEL_EVENT = "_kernel_time"
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
@@ -29,7 +30,9 @@ _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
 class CpuBackend:
     def __init__(self) -> None:
-        self.info = DeviceInfo(ONNXRUNTIME, onnxruntime.__version__, _cpu_name())
+        flags = _cpu_fact("flags")
+        narrow = "avx2" in flags and "vnni" not in flags
+        self.info = DeviceInfo(ONNXRUNTIME, onnxruntime.__version__, _cpu_name(), narrow_sums=narrow)
 
     def build(self, model: Path, settings: BuildSettings, timing_cache: Path) -> Built:
         return self.describe(model, settings)
@@ -107,9 +110,13 @@ def _engine_input(value: onnxruntime.NodeArg, settings: BuildSettings) -> Engine
 
 def _cpu_name() -> str:
     """Timings are kept under it, so it tells how many threads were timed."""
-    listing, threads = Path("/proc/cpuinfo"), _threads()
-    model = listing.exists() and re.search(r"^model name\s*: (.+)$", listing.read_text(), re.MULTILINE)
-    return f"{model[1] if model else platform.machine()}, {threads} thread{'s' * (threads > 1)}"
+    threads = _threads()
+    return f"{_cpu_fact('model name') or platform.machine()}, {threads} thread{'s' * (threads > 1)}"
+
+
+def _cpu_fact(label: str) -> str:
+    found = _CPU_INFO.exists() and re.search(rf"^{label}\s*: (.+)$", _CPU_INFO.read_text(), re.MULTILINE)
+    return found[1] if found else ""
 
 
 def _threads() -> int:
