@@ -44,10 +44,8 @@ _OPTIONS = (
     click.option(
         "--memory",
         type=int,
-        default=96,
-        show_default=True,
         metavar="MB",
-        help="Stored activations past this spill to disk.",
+        help="Stored activations past this spill to disk.  [default: 96, or more on a graphics card]",
     ),
     click.option("--seed", type=int, default=0, show_default=True, help="The same seed gives the same file."),
     click.option(

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from trtq.export.recipe import Recipe
 from trtq.graph.blocks import Unit, find_units
+from trtq.graph.executor.memory import spare_on_card
 from trtq.graph.model import Graph
 from trtq.graph.placement import Placement, Quantizer
 from trtq.inputs.samples import Split
@@ -30,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 # The gradient steps draw about this many samples in all, so more would only be stored.
 _MOST_FITTED, _MOST_HELD = 256, 32
+_USUAL_ROOM = 96 << 20
 _SHELVES = 3  # a unit's quantized inputs, and its float inputs and outputs
 
 
@@ -60,9 +62,11 @@ def _tasks(
     parts = split.fit.take(_MOST_FITTED), split.select.take(_MOST_HELD)
     paddings = [[padding for _, padding in graph.batches(part)] for part in parts]
     last = max(index for index, unit in enumerate(units) if any(x in placement.layers for x in unit.layers))
+    device = graph.executor.device
+    room = max(spare_on_card(device), _USUAL_ROOM) if settings.memory is None else settings.memory << 20
 
     def shelve(batches: Iterator[Tensors]) -> Shelf:
-        return Shelf(batches, (settings.memory << 20) // _SHELVES, graph.executor.device)
+        return Shelf(batches, room // _SHELVES, device)
 
     def advance(shelf: Shelf, run: Callable[..., Tensors], unit: Unit) -> Shelf:
         return shelve(run(batch, unit.alive) for batch in shelf)

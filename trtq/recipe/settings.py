@@ -19,7 +19,7 @@ class FitSettings:
     ranges: str = "auto"
     unit: str = "block"
     skip: Sequence[str] = ()  # of STEPS
-    memory: int = 96  # MB of stored activations, past which they spill to disk
+    memory: int | None = None  # MB of stored activations, past which they spill to disk
     seed: int = 0
     fp16_low: float = Fp16Settings.low_headroom
     fp16_high: float = Fp16Settings.high_headroom
@@ -31,7 +31,7 @@ class FitSettings:
         check_choice("unit", self.unit, UNITS)
         for step in self.skip:
             check_choice("skip", step, STEPS)
-        if self.memory < 0:
+        if self.memory is not None and self.memory < 0:
             raise InputError(f"--memory is {self.memory}. Give a number of megabytes, 0 or more.")
         _ = self.fp16
 

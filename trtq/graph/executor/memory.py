@@ -32,3 +32,10 @@ def release_memory() -> None:
     torch.cuda.empty_cache()
     if glibc := _glibc():
         glibc.malloc_trim(0)
+
+
+def spare_on_card(device: torch.device) -> int:
+    """Bytes that a graphics card can lend. A Jetson's GPU has none of its own."""
+    if device.type != "cuda" or torch.cuda.get_device_properties(device).is_integrated:
+        return 0
+    return torch.cuda.mem_get_info(device)[0] // 8
