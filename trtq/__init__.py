@@ -41,7 +41,7 @@ __all__ = [
 _OUTSIDE_VERBS = {"Preprocess": "trtq.inputs.preprocess", "read_config": "trtq.inputs.config"}
 _BUILD_EXTRA = {"jinja2", "onnx", "onnx_ir", "onnxruntime", "onnxscript", "PIL", "scipy", "tomli", "torch"}
 _ON_ANY_PYTHON = {"doctor", "pack", "validate"}
-_INSTALL = "Install trtq with its extra, 'trtq[build]', on Python 3.10 or later."
+_INSTALL = "Install trtq with its extra, 'trtq[build]', on Python 3.10 to 3.14."
 
 
 def __getattr__(name: str) -> Any:

@@ -124,7 +124,7 @@ def _typed(origin: str, slot: Slot, value: np.ndarray) -> np.ndarray:
         typed = value.astype(dtype, order="C")
     if wants_float:
         masked = np.isneginf(value) if "mask" in slot.name.lower() else False
-        fits = (np.isfinite(typed) | masked).all()
+        fits = bool((np.isfinite(typed) | masked).all())
     else:
         fits = np.array_equal(typed, value)
     if not fits:

@@ -48,7 +48,8 @@ class ChannelErrors:
 
     def _tiers(self) -> list[tuple[np.ndarray, float]]:
         """The channels of each group, with the RMS below which it counts as silent."""
-        (depths, heights), peaks = self._bounds, self._bounds.max(axis=0)
+        depths, heights = self._bounds
+        peaks: np.ndarray = np.maximum(depths, heights)
         probabilities = (depths <= 0) & (heights <= 1) & (peaks.max() > _MIXED)
         rest = np.flatnonzero(~probabilities)
         rest = rest[np.argsort(peaks[rest])]

@@ -58,4 +58,4 @@ def _build_extra() -> list[Finding]:
     if all(map(find_spec, ("torch", "onnx_ir"))):
         return []
     detail = "This install can validate and pack, but not build, quantize or calibrate."
-    return [Finding(WARNING, detail, "Install trtq with its extra, 'trtq[build]', on Python 3.10 or later")]
+    return [Finding(WARNING, detail, "Install trtq with its extra, 'trtq[build]', on Python 3.10 to 3.14")]
