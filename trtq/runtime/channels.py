@@ -15,7 +15,7 @@ class ChannelErrors:
 
     def __init__(self) -> None:
         self._sizes: set[int] = set()
-        self._sums = self._bounds = np.empty(0)
+        self._sums = self._bounds = np.empty((0, 0))
 
     def add(
         self, axis: int, expected: np.ndarray, signal: np.ndarray, noise: np.ndarray, counted: np.ndarray
@@ -48,8 +48,7 @@ class ChannelErrors:
 
     def _tiers(self) -> list[tuple[np.ndarray, float]]:
         """The channels of each group, with the RMS below which it counts as silent."""
-        depths, heights = self._bounds
-        peaks: np.ndarray = np.maximum(depths, heights)
+        (depths, heights), peaks = self._bounds, self._bounds.max(axis=0)
         probabilities = (depths <= 0) & (heights <= 1) & (peaks.max() > _MIXED)
         rest = np.flatnonzero(~probabilities)
         rest = rest[np.argsort(peaks[rest])]
