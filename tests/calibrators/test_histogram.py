@@ -72,8 +72,8 @@ def test_masks_added_or_filled_in_are_not_counted(mask):
     "values",
     [
         np.append(normal() * 300, [-272_000, -268_000, -251_000]),
-        np.append(normal(), -272_000),
-        np.append(normal() * 3000, -1e4),
+        np.append(normal(), np.float64(-272_000)),
+        np.append(normal() * 3000, np.float64(-1e4)),
         -np.abs(normal()) * 1e9,
     ],
 )

@@ -44,6 +44,7 @@ _OPTIONS = (
     click.option(
         "--memory",
         type=int,
+        default=None,
         metavar="MB",
         help="Stored activations past this spill to disk.  [default: 96, or more on a graphics card]",
     ),
