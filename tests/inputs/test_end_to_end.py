@@ -128,7 +128,9 @@ def test_external_data(tmp_path):
     assert graphs.decibels(expected, graphs.run(tmp_path / "out.onnx", samples)[0]) > 25
 
 
-@pytest.mark.parametrize("command", [["quantize"], ["build", "--target-ms", "10"]])
+@pytest.mark.parametrize(
+    "command", [["quantize"], ["build", "--target-ms", "10", "--backend", "onnxruntime"]]
+)
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [

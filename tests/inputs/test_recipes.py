@@ -14,7 +14,9 @@ from PIL import Image
 
 from tests import graphs
 from tests.inputs.support import WORDS, save_tokenizer
+from trtq import DeviceError
 from trtq.cli import main
+from trtq.runtime.choice import choose_backend
 
 PAGE = (Path(__file__).parents[2] / "docs/recipes.md").read_text(encoding="utf-8")
 DETECTOR, CLASSIFIER, MODULE = re.findall(r"(?s)```\w+\n(.*?)```", PAGE)
@@ -25,13 +27,21 @@ def in_project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def default_backend():
+    try:
+        choose_backend(None)
+    except DeviceError as error:  # a GPU, and no TensorRT
+        pytest.skip(str(error))
+
+
 def run(commands):
     for command in commands.splitlines():
         result = CliRunner().invoke(main, shlex.split(command)[1:], catch_exceptions=False)
         assert result.exit_code == 0, result.output
 
 
-def test_a_detector_and_a_folder_of_photos():
+def test_a_detector_and_a_folder_of_photos(default_backend):
     net = graphs.Net()
     x = net.op("Relu", net.conv(net.input("images", [1, 3, 32, 32]), 3, 16, stride=2))
     x = net.op("Sigmoid", net.op("Reshape", net.conv(x, 16, 7, stride=2), net.ints(1, 7, 64)))
@@ -67,7 +77,7 @@ def test_a_hugging_face_classifier_and_a_tsv_file():
     assert graphs.decibels(module(**feeds).logits.detach().numpy(), logits) > 14
 
 
-def test_a_pytorch_module():
+def test_a_pytorch_module(default_backend):
     torch.manual_seed(0)
     layers = torch.nn.Conv2d(3, 8, 3), torch.nn.ReLU(), torch.nn.Flatten(), torch.nn.Linear(8 * 36, 4)
     model, photos = torch.nn.Sequential(*layers), torch.randn(40, 3, 8, 8)
