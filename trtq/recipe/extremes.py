@@ -28,24 +28,27 @@ class Extremes:
 
 def measure_extremes(placement: Placement, samples: Samples) -> dict[str, Tensor]:
     """For each quantized tensor, the two parts of `Extremes`, stacked."""
-    found: dict[str, list[Tensor]] = defaultdict(list)
+    found: dict[str, Tensor] = {}
     seen: dict[str, int] = defaultdict(int)
 
     def note(name: str, tensor: Tensor, padding: Padding) -> None:
-        bounds, rows = _bounds(tensor, placement.quantizers[name].axis, padding), found[name]
-        if rows and rows[0].shape[1] != bounds.shape[2]:
+        bounds = _bounds(tensor, placement.quantizers[name].axis, padding)
+        if name not in found:
+            # All at once: small tensors kept from each batch would pin the heap between its large ones.
+            found[name] = bounds.new_full((_ROWS, *bounds.shape[1:]), -torch.inf)
+        if found[name].shape[2] != bounds.shape[2]:
             # An axis whose size varies holds no channels.
-            rows[:] = [row.amax(1, keepdim=True) for row in rows]
-            bounds = bounds.amax(2, keepdim=True)
+            found[name], bounds = (each.amax(2, keepdim=True) for each in (found[name], bounds))
         for row in bounds:
-            if len(rows) < _ROWS:
-                rows.append(row)
-            else:
-                rows[seen[name] % _ROWS] = torch.maximum(rows[seen[name] % _ROWS], row)
+            kept = found[name][seen[name] % _ROWS]
+            torch.maximum(kept, row, out=kept)
             seen[name] += 1
 
     watch(placement.graph, samples, placement.quantizers, note, "Measuring ranges")
-    stacked = {name: torch.stack(found[name] or [torch.zeros(2, 1)], 1) for name in placement.quantizers}
+    stacked = {
+        name: found[name][: seen[name]].transpose(0, 1) if seen[name] else torch.zeros(2, 1, 1)
+        for name in placement.quantizers
+    }
     return {
         name: torch.stack([-depths, heights]).nan_to_num(0, 0, 0)
         for name, (depths, heights) in stacked.items()
