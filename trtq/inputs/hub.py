@@ -38,6 +38,9 @@ def _download(name: str, patterns: tuple[str, ...], extra: str) -> Path:
     hub = optional("huggingface_hub", extra)
     # Its bars would draw over ours.
     importlib.import_module("huggingface_hub.utils").disable_progress_bars()
+    # A setting of decades, meaning no limit, overflows the HTTP client's wait for a connection.
+    limits: Any = importlib.import_module("huggingface_hub.constants")
+    limits.HF_HUB_ETAG_TIMEOUT = min(limits.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
     logger.info(f"Fetching {name} from the Hugging Face hub.")
     try:
         return Path(hub.snapshot_download(name, allow_patterns=list(patterns), ignore_patterns=["*/*"]))
