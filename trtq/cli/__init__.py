@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import sys
 
 import click
 
@@ -35,5 +36,11 @@ main.add_command(quantize)
 def run() -> None:
     """As a program of its own. Collecting garbage among torch's modules would take a second of each run."""
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     main(prog_name="trtq")
+
+
+def _skip_last_collection() -> None:
+    # Triton, which torch's CUDA build may import, would print all its objects as leaks.
+    if "triton" not in sys.modules:
+        gc.freeze()
