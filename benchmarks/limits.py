@@ -93,8 +93,8 @@ def builds(options, scratch):
         ("resnet50", "second", {"speedup": 1.5}),
         ("distilbert", "first", {"speedup": 1.2}),
         ("distilbert", "second", {"speedup": 1.5}),
-        ("resnet50", "full, all INT8", {"speedup": 1.5, "max_builds": 2, "effort": "full"}),
-        ("vit_b", "full, all INT8", {"speedup": 1.2, "max_builds": 2, "effort": "full"}),
+        ("resnet50", "full, all INT8", {"max_error": 1, "max_builds": 2, "effort": "full"}),
+        ("vit_b", "full, all INT8", {"max_error": 1, "max_builds": 2, "effort": "full"}),
     ]
     for name, which, budget in cases:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
